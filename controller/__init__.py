@@ -1,0 +1,1 @@
+"""Routing, placement and the programming of switches."""

@@ -1,0 +1,32 @@
+"""The `fedswitch` command. Commands import what they need when they run, to start quickly."""
+
+import logging
+import signal
+import sys
+
+import click
+
+from fedswitch._errors import FedswitchError
+
+cli = click.Group(
+    "fedswitch",
+    help="In-network aggregation for federated learning.",
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    commands=[],
+)
+click.version_option(package_name="fedswitch")(cli)
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    log = logging.getLogger("fedswitch")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    # Unwind like Ctrl-C, so that a testbed is taken down in order.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        cli()
+    except FedswitchError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(error.exit_status)

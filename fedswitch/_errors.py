@@ -1,0 +1,21 @@
+"""The errors that a user sees as one message, each with its exit status."""
+
+
+class FedswitchError(Exception):
+    """Something that the user can act on. The message is complete without a traceback."""
+
+    exit_status = 1
+
+
+class InputError(FedswitchError):
+    """A bad file, option or update. The message names the file, the place and the cause."""
+
+    exit_status = 2
+
+
+class RoundError(FedswitchError):
+    """A round that could not finish. The message names what it was waiting for."""
+
+
+class FabricError(FedswitchError):
+    """A switch or testbed that could not be started or reached."""

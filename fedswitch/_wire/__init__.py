@@ -1,0 +1,1 @@
+"""What controller, switches and hosts agree on: packets and control messages."""

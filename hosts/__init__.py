@@ -1,0 +1,1 @@
+"""The server and client agents, and what they train."""

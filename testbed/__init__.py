@@ -1,0 +1,1 @@
+"""Fabrics on which the switches, the controller and the hosts run together."""

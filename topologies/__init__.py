@@ -1,0 +1,1 @@
+"""The network model, its readers and sample topologies."""

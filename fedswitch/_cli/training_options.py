@@ -1,0 +1,73 @@
+"""The options and the report that the training commands share."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fedswitch.hosts.training._spec import MODELS, SPLITS, TrainingSpec
+
+if TYPE_CHECKING:
+    from fedswitch.hosts.training._fedavg import TrainingResult
+
+data_option = click.option(
+    "--data",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="A folder of IDX files, such as MNIST's. Without it, scikit-learn's digits.",
+)
+
+
+def _spec_option(field: str, kind: Any, text: str) -> Callable[..., Any]:
+    flag = "--" + field.replace("_", "-")
+    return click.option(flag, type=kind, default=getattr(TrainingSpec, field), help=text)
+
+
+_OPTIONS = (
+    _spec_option("model", click.Choice(MODELS), "A linear SVM, or an MLP with one hidden layer."),
+    data_option,
+    _spec_option("split", click.Choice(SPLITS), "Whether clients get the same mix of labels."),
+    _spec_option("rounds", int, "How many times the clients' updates are averaged."),
+    _spec_option("local_epochs", int, "A client's passes over its samples in a round."),
+    _spec_option("learning_rate", float, "The step size of the clients' SGD."),
+    _spec_option("batch_size", int, "Samples in a step."),
+    _spec_option("clients_per_round", int, "Draw this many clients a round. Without it, all."),
+    _spec_option("seed", int, "Fixes every random choice."),
+)
+
+
+def training_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options, and passes the command `spec: TrainingSpec` and `data: Path | None`."""
+
+    @functools.wraps(command)
+    def with_spec(*args: Any, **options: Any) -> None:
+        chosen = {field.name: options.pop(field.name) for field in fields(TrainingSpec)}
+        command(*args, spec=TrainingSpec(**chosen), **options)
+
+    for option in reversed(_OPTIONS):
+        option(with_spec)
+    return with_spec
+
+
+def describe_training(result: "TrainingResult") -> tuple[dict[str, object], str]:
+    """The result for --json, and as text."""
+    summary: dict[str, object] = {
+        "rounds": result.rounds,
+        "accuracy": result.accuracy,
+        "accuracy_by_round": list(result.accuracy_by_round),
+        "parameter_count": result.parameters.size,
+        "server_link_bytes": result.server_link_bytes,
+        "direct_bytes": result.direct_bytes,
+        "upload_seconds": result.upload_seconds,
+    }
+    share = result.server_link_bytes / result.direct_bytes
+    lines = [
+        f"Test accuracy:   {result.accuracy:.1%} after round {result.rounds}",
+        f"Server received: {result.server_link_bytes:,} bytes in {result.upload_seconds:.2f} s, "
+        f"{share:.1%} of direct uploads",
+        f"Direct uploads:  at least {result.direct_bytes:,} bytes (float32 payload alone)",
+    ]
+    return summary, "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Federated averaging of small classifiers, over any function that runs a round."""

@@ -1,0 +1,82 @@
+"""A client's side of federated averaging. It needs only NumPy, so that clients start quickly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedswitch._errors import InputError
+from fedswitch.hosts._round import Task, Update
+from fedswitch.hosts.training._data import Dataset, Samples, load_dataset
+from fedswitch.hosts.training._divergence import require_finite
+from fedswitch.hosts.training._models import features, make_model
+from fedswitch.hosts.training._orders import Orders
+from fedswitch.hosts.training._random import Stream, generator
+from fedswitch.hosts.training._spec import TrainingSpec
+from fedswitch.hosts.training._splits import split_rows
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A worker that runs mini-batch SGD on its shard and answers with the model's change."""
+
+    index: int
+    shard: Samples
+
+    def __call__(self, task: Task) -> Update:
+        orders = Orders(**task.settings)
+        model = make_model(orders.model, self.shard.pixels, orders.classes)
+        start = np.frombuffer(task.model, "<f4")
+        parameters = start.astype(np.float32)
+        rng = generator(orders.seed, Stream.BATCHES, orders.round, self.index)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for _ in range(orders.local_epochs):
+                order = rng.permutation(len(self.shard))
+                for first in range(0, len(order), orders.batch_size):
+                    batch = self.shard[order[first : first + orders.batch_size]]
+                    step = model.gradient(parameters, features(batch.images), batch.labels)
+                    step *= orders.learning_rate
+                    parameters -= step
+            change = parameters - start
+        require_finite(change, orders)
+        return Update(change, weight=len(self.shard))
+
+
+def make_learners(
+    dataset: Dataset, spec: TrainingSpec, client_names: Sequence[str]
+) -> dict[str, Learner]:
+    shards = split_rows(dataset.train.labels, len(client_names), spec.split, spec.seed)
+    return {
+        name: Learner(index, dataset.train[shards[index]])
+        for index, name in enumerate(client_names)
+    }
+
+
+class StandaloneLearner:
+    """A worker with its own copy of the data, from which it cuts the shard that the server means.
+
+    `index` is the client's place, from 0, in the names that the server trains with.
+    """
+
+    def __init__(self, index: int, folder: Path | None) -> None:
+        dataset = load_dataset(folder)
+        self._index = index
+        self._name = dataset.name
+        self._samples = dataset.train
+        self._fingerprint = dataset.train.fingerprint()
+
+    def __call__(self, task: Task) -> Update:
+        orders = Orders(**task.settings)
+        if orders.data != self._fingerprint:
+            raise InputError(
+                f"{self._name}: this client has {self._fingerprint}, but the server has "
+                f"{orders.data}; give both the same --data"
+            )
+        if not 0 <= self._index < orders.clients:
+            raise InputError(
+                f"this client has index {self._index}, but the server splits the data among "
+                f"clients 0 to {orders.clients - 1}"
+            )
+        shards = split_rows(self._samples.labels, orders.clients, orders.split, orders.seed)
+        return Learner(self._index, self._samples[shards[self._index]])(task)

@@ -1,0 +1,116 @@
+"""Applies the user's options to a draft: its server, its clients, rates and fixed switches."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count
+
+from fedswitch.topologies._draft import Draft, DraftHost, DraftLink
+from fedswitch.topologies._network import Network, Switch
+from fedswitch.topologies._options import DEFAULT_CLIENTS, NetworkOptions
+
+
+def complete(draft: Draft, options: NetworkOptions) -> Network:
+    """Turn a reader's draft into a checked network. The draft is used up."""
+    draft.check()
+    had_hosts = bool(draft.hosts)
+    server = _place_server(draft, options.server)
+    if not had_hosts or options.clients is not None or options.clients_at:
+        _attach_clients(draft, server, options)
+    if len(draft.hosts) == 1:
+        raise draft.error(
+            "hosts", f"no clients: {server!r} is the server; add hosts, or use --clients N"
+        )
+    if options.rate_mbps is not None:
+        _shape(draft, options.rate_mbps)
+    _check_switches(draft, "--not-programmable", options.not_programmable)
+    draft.switches.update({name: Switch(name, False) for name in options.not_programmable})
+    return draft.finish(server)
+
+
+def _place_server(draft: Draft, asked: str | None) -> str:
+    for place, name in (("server", draft.server), ("--server", asked)):
+        if name is not None and name not in draft.hosts and name not in draft.switches:
+            raise draft.unknown(place, name)
+    # The option applies to the network that the source describes, so the source's word goes first.
+    server = next(iter(draft.hosts), None)
+    for name in (draft.server, asked):
+        if name in draft.hosts:
+            server = name
+        elif name is not None and server is not None:
+            _move(draft, server, name)
+    if server is None:
+        names = (f"server{number or ''}" for number in count())
+        server = next(name for name in names if name not in draft.switches)
+        _attach(draft, server, asked or draft.server or _best_connected(draft))
+    return server
+
+
+def _best_connected(draft: Draft) -> str:
+    degree = Counter(node for link in draft.links for node in (link.a, link.b))
+    return max(draft.switches, key=lambda name: degree[name])
+
+
+def _link_of(draft: Draft, host: str) -> DraftLink:
+    return next(link for link in draft.links if host in (link.a, link.b))
+
+
+def _move(draft: Draft, host: str, switch: str) -> None:
+    link = _link_of(draft, host)
+    if switch not in (link.a, link.b):
+        link.a, link.b, link.port_a, link.port_b = host, switch, None, None
+
+
+def _attach(draft: Draft, host: str, switch: str) -> None:
+    draft.hosts[host] = DraftHost()
+    draft.links.append(DraftLink(f"the link of {host!r}", host, switch))
+
+
+def _attach_clients(draft: Draft, server: str, options: NetworkOptions) -> None:
+    if len(draft.hosts) > 1:
+        raise draft.error(
+            "--clients" if options.clients is not None else "--clients-at",
+            f"it applies to a network without clients, and this one has {len(draft.hosts) - 1:,}",
+        )
+    _check_switches(draft, "--clients-at", options.clients_at)
+    number = options.clients
+    if number is None:
+        number = max(DEFAULT_CLIENTS, len(options.clients_at))
+    if number < 1:
+        raise draft.error("--clients", f"there must be at least one client, not {number}")
+    if number < len(options.clients_at):
+        raise draft.error(
+            "--clients-at",
+            f"it names {len(options.clients_at)} switches, but --clients is only {number}",
+        )
+    draft.check_size("hosts", number + 1)
+    switches = options.clients_at or _spread(draft, server, number)
+    names = (f"h{n}" for n in count(1) if f"h{n}" != server and f"h{n}" not in draft.switches)
+    for index in range(number):
+        _attach(draft, next(names), switches[index % len(switches)])
+
+
+def _spread(draft: Draft, server: str, number: int) -> list[str]:
+    """Up to `number` switches at even steps through the source's order, away from the server."""
+    link, reachable = _link_of(draft, server), draft.reachable(server)
+    connected = [name for name in draft.switches if name in reachable]
+    switches = [name for name in connected if name not in (link.a, link.b)] or connected
+    used = min(number, len(switches))
+    return [switches[index * len(switches) // used] for index in range(used)]
+
+
+def _shape(draft: Draft, rate_mbps: float) -> None:
+    if not 0 < rate_mbps < float("inf"):
+        raise draft.error("--rate", f"it must be a positive number of Mbit/s, not {rate_mbps:g}")
+    unshaped = [link for link in draft.links if link.rate_mbps is None]
+    if not unshaped:
+        raise draft.error("--rate", "it applies to links that state no rate, and all state one")
+    for link in unshaped:
+        link.rate_mbps = rate_mbps
+
+
+def _check_switches(draft: Draft, option: str, names: Sequence[str]) -> None:
+    for name in names:
+        if name in draft.hosts:
+            raise draft.error(option, f"{name!r} is a host, not a switch")
+        if name not in draft.switches:
+            raise draft.unknown(option, name)

@@ -1,0 +1,64 @@
+"""Finds the reader for a source, and returns its network."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from fedswitch._errors import InputError
+from fedswitch.topologies._attach import complete
+from fedswitch.topologies._draft import Draft
+from fedswitch.topologies._names import suggestion
+from fedswitch.topologies._network import Network
+from fedswitch.topologies._options import NetworkOptions
+from fedswitch.topologies._topohub import read_sndlib, read_zoo
+from fedswitch.topologies._tutorial import read_tutorial
+
+__all__ = ["NetworkOptions", "load_network"]
+
+MAX_FILE_MIB = 64
+
+SCHEMES: dict[str, Callable[[str, str], Draft]] = {
+    "zoo": read_zoo,
+    "sndlib": read_sndlib,
+}
+"""Readers of `SCHEME:NAME`. Each takes the source, for messages, and the name."""
+
+FORMATS: dict[str, Callable[[str, bytes], Draft]] = {
+    ".json": read_tutorial,
+}
+"""Readers of files, by suffix. Each takes the source, for messages, and the file's bytes."""
+
+_NO_OPTIONS = NetworkOptions()
+
+
+def load_network(source: str, options: NetworkOptions = _NO_OPTIONS) -> Network:
+    """Read a file, `SCHEME:NAME` or a sample's name. Any fault in it raises InputError."""
+    scheme, colon, name = source.partition(":")
+    if colon and scheme.lower() in SCHEMES:
+        return complete(SCHEMES[scheme.lower()](source, name), options)
+    return complete(_read_file(source), options)
+
+
+def samples() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.json"))}
+
+
+def _read_file(source: str) -> Draft:
+    path = Path(source)
+    if source in samples() and not path.is_file():
+        path = samples()[source]
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_MIB * 2**20 + 1)
+    except FileNotFoundError:
+        forms = [*samples(), *(f"{scheme}:NAME" for scheme in SCHEMES)]
+        hint = suggestion(source, samples()) or f"; give a file or one of {', '.join(forms)}"
+        raise InputError(f"{source}: no such file or sample{hint}") from None
+    except OSError as error:
+        raise InputError(f"{source}: cannot be read: {error.strerror}") from None
+    if len(data) > MAX_FILE_MIB * 2**20:
+        raise InputError(f"{source}: the file is larger than the limit of {MAX_FILE_MIB} MiB")
+    # A pipe has no suffix.
+    suffix = path.suffix.lower() or ".json"
+    if suffix not in FORMATS:
+        raise InputError(f"{source}: unknown format {suffix!r}; expected {' or '.join(FORMATS)}")
+    return FORMATS[suffix](source, data)

@@ -1,0 +1,19 @@
+"""Messages about names that a user mistyped."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def close_names(name: str, known: Iterable[str], cutoff: float = 0.6) -> list[str]:
+    folded = {other.casefold(): other for other in known}
+    if name.strip().casefold() in folded:
+        return [folded[name.strip().casefold()]]
+    return [
+        folded[match] for match in difflib.get_close_matches(name.casefold(), folded, 3, cutoff)
+    ]
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of an error message: the known names that are close to `name`, if any."""
+    matches = close_names(name, known)
+    return f"; did you mean {' or '.join(map(repr, matches))}?" if matches else ""

@@ -1,0 +1,191 @@
+"""Path selection: line 1 of Algorithm 2 in Ji et al., "Online Scheduling of Federated Learning
+with In-Network Aggregation and Flow Routing", followed by a step that makes the paths a tree.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, pairwise
+
+import networkx as nx
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fedswitch._errors import InputError
+from fedswitch.controller._paths import Path, PathFinder
+from fedswitch.topologies._network import Network
+
+CANDIDATES = 4
+MAX_CANDIDATE_HOPS = 20_000_000
+"""Bounds the memory that candidates take, which on a long chain grows with its length squared."""
+
+# Delays are compared in whole nanoseconds, so that 0.1 + 0.2 ties with 0.3.
+_NS_PER_MS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The paths on offer. Finding them is the slow step, and they serve under any delays."""
+
+    network: Network
+    paths: Mapping[str, tuple[Path, ...]]
+    """For each switch that has clients, paths from it to the server's switch."""
+
+    @cached_property
+    def link_index(self) -> Mapping[tuple[str, str], int]:
+        return {
+            ends: index
+            for index, link in enumerate(self.network.links)
+            for ends in ((link.a, link.b), (link.b, link.a))
+        }
+
+    @cached_property
+    def links(self) -> Mapping[str, list[NDArray[np.intp]]]:
+        """The same paths, as indices into the network's links."""
+        return {
+            switch: [
+                np.array([self.link_index[hop] for hop in pairwise(path)], dtype=np.intp)
+                for path in paths
+            ]
+            for switch, paths in self.paths.items()
+        }
+
+
+@dataclass(frozen=True)
+class Routes:
+    chosen: Mapping[str, Path]
+    """The candidate chosen for each switch that has clients. The tree may improve on it."""
+    next_hop: Mapping[str, str]
+    """The tree: for each client and each switch on a route, the next node towards the server."""
+    max_delay_ms: float
+
+
+def find_candidates(network: Network) -> Candidates:
+    """The fastest loop-free paths under the network's own delays, fewer hops breaking ties."""
+    graph = nx.Graph()
+    graph.add_nodes_from(network.switches)
+    for link, delay_ns in zip(network.links, _nanoseconds(network, None).tolist(), strict=True):
+        if link.a in network.switches and link.b in network.switches:
+            # A path has fewer hops than there are switches, so hops never outweigh a nanosecond.
+            graph.add_edge(link.a, link.b, weight=delay_ns * len(network.switches) + 1)
+    finder = PathFinder(graph, network.switch_of(network.server))
+    paths, hops = {}, 0
+    for switch in dict.fromkeys(map(network.switch_of, network.clients)):
+        paths[switch] = tuple(islice(finder.paths(switch), CANDIDATES))
+        hops += sum(map(len, paths[switch]))
+        if hops > MAX_CANDIDATE_HOPS:
+            raise InputError(
+                f"{network.name}: the clients' candidate paths add up to more than the limit of "
+                f"{MAX_CANDIDATE_HOPS:,} hops"
+            )
+    return Candidates(network, paths)
+
+
+def select_routes(
+    candidates: Candidates, delays_ms: ArrayLike | None = None, current: Routes | None = None
+) -> Routes:
+    """Route each client over its fastest candidate, or faster.
+
+    `delays_ms` has one delay for each of the network's links, in order, and defaults to their own.
+    Ties go to the `current` routes, and then to fewer hops.
+    """
+    delays_ns = _nanoseconds(candidates.network, delays_ms)
+    costs = [
+        _costs(
+            paths,
+            [int(delays_ns[links].sum()) for links in candidates.links[switch]],
+            current.chosen.get(switch) if current else None,
+        )
+        for switch, paths in candidates.paths.items()
+    ]
+    chosen = {
+        switch: paths[choice]
+        for (switch, paths), choice in zip(candidates.paths.items(), _solve(costs), strict=True)
+    }
+    return _make_tree(candidates, chosen, delays_ns.tolist(), current.next_hop if current else {})
+
+
+def _nanoseconds(network: Network, delays_ms: ArrayLike | None) -> NDArray[np.int64]:
+    if delays_ms is None:
+        delays_ms = [link.delay_ms for link in network.links]
+    delays = np.asarray(delays_ms, dtype=np.float64)
+    if delays.shape != (len(network.links),) or not np.all(np.isfinite(delays) & (delays >= 0)):
+        raise ValueError(f"expected {len(network.links)} finite delays, none of them negative")
+    return np.array(np.rint(delays * _NS_PER_MS), dtype=np.int64)
+
+
+def _costs(paths: Sequence[Path], delays_ns: Sequence[int], current: Path | None) -> list[float]:
+    """One switch's coefficients in the LP: each path's delay beyond that of the fastest.
+
+    The paper raises the number of paths to the power of the delay, which overflows. The LP
+    separates by client, so the delay itself has the same optimum. A preference worth less than a
+    nanosecond makes that optimum unique, and so integral.
+    """
+    preferred = sorted(paths, key=lambda path: (path != current, len(path)))
+    return [
+        delay - min(delays_ns) + preferred.index(path) / len(paths)
+        for path, delay in zip(paths, delays_ns, strict=True)
+    ]
+
+
+def _solve(costs: Sequence[Sequence[float]]) -> list[int]:
+    """The paper's problem P'(t,1), with one row for all the clients of a switch."""
+    sizes = [len(row) for row in costs]
+    if max(sizes) == 1:
+        return [0] * len(costs)
+    # CVXPY takes a second to import, which a network without alternative paths need not pay.
+    import cvxpy as cp
+    from scipy.sparse import csr_array
+
+    starts, total = np.cumsum([0, *sizes]), sum(sizes)
+    rows = csr_array((np.ones(total), np.arange(total), starts))
+    share = cp.Variable(total, nonneg=True)
+    problem = cp.Problem(cp.Minimize(np.concatenate(costs) @ share), [rows @ share == 1])
+    problem.solve(solver=cp.HIGHS)
+    if problem.status != cp.OPTIMAL:
+        raise RuntimeError(f"the path selection LP is {problem.status}")
+    return [int(row.argmax()) for row in np.split(share.value, starts[1:-1])]
+
+
+def _make_tree(
+    candidates: Candidates,
+    chosen: Mapping[str, Path],
+    delays_ns: Sequence[int],
+    current: Mapping[str, str],
+) -> Routes:
+    """Take the shortest-path tree inside the union of the chosen paths.
+
+    The paper lets paths meet and part again, and then its placement objective is not submodular.
+    """
+    network = candidates.network
+    hops = {hop for path in chosen.values() for hop in pairwise(path)}
+    hops.update((host, network.switch_of(host)) for host in network.hosts)
+    union = defaultdict(list)
+    for a, b in hops:
+        union[a].append(b)
+        union[b].append(a)
+
+    parent: dict[str, str] = {}
+    delay_to_server: dict[str, int] = {}
+    # By delay, then by departures from the current tree, then by hops; names settle the rest.
+    queue = [(0, 0, 0, network.server, network.server)]
+    while queue:
+        delay, changes, length, node, towards = heapq.heappop(queue)
+        if node in parent:
+            continue
+        parent[node], delay_to_server[node] = towards, delay
+        for other in union[node]:
+            if other not in parent:
+                farther = delay + delays_ns[candidates.link_index[other, node]]
+                changed = changes + (current.get(other) != node)
+                heapq.heappush(queue, (farther, changed, length + 1, other, node))
+
+    next_hop: dict[str, str] = {}
+    for node in network.clients:
+        while node != network.server and node not in next_hop:
+            next_hop[node] = parent[node]
+            node = parent[node]
+    slowest = max(delay_to_server[client] for client in network.clients)
+    return Routes(chosen, next_hop, slowest / _NS_PER_MS)

@@ -6,13 +6,14 @@ import sys
 
 import click
 
+from fedswitch._cli.network import plan, topo
 from fedswitch._errors import FedswitchError
 
 cli = click.Group(
     "fedswitch",
     help="In-network aggregation for federated learning.",
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
-    commands=[],
+    commands=[topo, plan],
 )
 click.version_option(package_name="fedswitch")(cli)
 

@@ -1,0 +1,172 @@
+"""`topo` and `plan`, and the options that every command on a network shares."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from fedswitch._cli.output import json_option, show
+from fedswitch._errors import InputError
+from fedswitch.topologies._network import Network
+from fedswitch.topologies._options import DEFAULT_CLIENTS, NetworkOptions
+
+_Command = Callable[..., None]
+
+TOPOLOGY_HELP = (
+    "TOPOLOGY is a topology.json file, zoo:NAME, sndlib:NAME, or a sample: "
+    "tree16, star16, tree64 or diamond."
+)
+
+
+def _split(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> tuple[str, ...] | None:
+    if text is None:
+        return None
+    names = tuple(name.strip() for name in text.split(","))
+    if not all(names):
+        raise click.BadParameter(f"expected names separated by commas, not {text!r}")
+    return names
+
+
+def _names_option(flag: str, help: str) -> Callable[[_Command], _Command]:
+    return click.option(flag, metavar="A,B", callback=_split, help=help)
+
+
+def network_options(command: _Command) -> _Command:
+    """Add TOPOLOGY and the options that complete it. The command receives `network`."""
+
+    @click.argument("topology")
+    @click.option(
+        "--clients",
+        type=int,
+        metavar="N",
+        help=f"Attach N clients to a network that has none.  [default: {DEFAULT_CLIENTS}]",
+    )
+    @_names_option("--clients-at", "The switches that take those clients, in turn.")
+    @click.option("--server", metavar="NODE", help="The server's host, or a switch to put it at.")
+    @click.option(
+        "--rate",
+        type=float,
+        metavar="MBPS",
+        help="Mbit/s of links that state no rate.  [default: unshaped]",
+    )
+    @_names_option("--not-programmable", "Switches that only forward.")
+    @functools.wraps(command)
+    def with_network(
+        *args: Any,
+        topology: str,
+        clients: int | None,
+        clients_at: tuple[str, ...] | None,
+        server: str | None,
+        rate: float | None,
+        not_programmable: tuple[str, ...] | None,
+        **others: Any,
+    ) -> None:
+        from fedswitch.topologies._load import load_network
+
+        options = NetworkOptions(clients, clients_at or (), server, rate, not_programmable or ())
+        command(*args, network=load_network(topology, options), **others)
+
+    return with_network
+
+
+def plan_options(command: _Command) -> _Command:
+    """Add the options of `make_plan`: `budget`, `placement` and `aggregators`."""
+
+    @click.option(
+        "--budget",
+        type=int,
+        metavar="M",
+        help="The most switches that may aggregate.  [default: no limit]",
+    )
+    @click.option(
+        "--placement",
+        default="greedy",
+        metavar="RULE",
+        help="How to choose them: greedy, exact or psi.",
+    )
+    @_names_option("--aggregators", "Choose them by hand.")
+    @functools.wraps(command)
+    def with_plan(*args: Any, **options: Any) -> None:
+        # Only here can `--placement greedy` be told from the default.
+        source = click.get_current_context().get_parameter_source("placement")
+        if options["aggregators"] and source is not ParameterSource.DEFAULT:
+            raise InputError("--placement does not apply when --aggregators places them by hand")
+        command(*args, **options)
+
+    return with_plan
+
+
+@click.command(epilog=TOPOLOGY_HELP)
+@network_options
+@json_option
+def topo(network: Network, as_json: bool) -> None:
+    """Check a topology, and list its switches."""
+    result = {
+        "switches": len(network.switches),
+        "links": len(network.links),
+        "clients": len(network.clients),
+        "server": network.server,
+        "server_switch": network.switch_of(network.server),
+    }
+    lines = [
+        f"{network.name}: switches {len(network.switches):,}, links {len(network.links):,}, "
+        f"clients {len(network.clients):,}",
+        f"The server is {network.server!r}, at {result['server_switch']}.",
+        "",
+    ]
+    rows = [("switch", "clients", "programmable", "linked to")]
+    for name, switch in network.switches.items():
+        nearby = network.neighbours[name]
+        clients = sum(node in network.hosts and node != network.server for node in nearby)
+        switches = ", ".join(node for node in nearby if node in network.switches)
+        rows.append((name, str(clients), "yes" if switch.programmable else "no", switches))
+    show(as_json, result, "\n".join(lines + _table(rows)))
+
+
+@click.command(epilog=TOPOLOGY_HELP)
+@network_options
+@plan_options
+@json_option
+def plan(
+    network: Network,
+    budget: int | None,
+    placement: str,
+    aggregators: tuple[str, ...] | None,
+    as_json: bool,
+) -> None:
+    """Choose the routes and the aggregating switches."""
+    from fedswitch.controller._flows import FlowTree
+    from fedswitch.controller._planner import make_plan
+
+    chosen = make_plan(network, budget=budget, placement=placement, aggregators=aggregators)
+    tree = FlowTree.of(network, chosen.next_hop)
+    direct = tree.flow_hops()
+    result = {
+        "aggregators": chosen.aggregators,
+        "flow_hops": chosen.flow_hops,
+        "flow_hops_without_aggregation": direct,
+        "max_delay_ms": chosen.max_delay_ms,
+        "psi": chosen.psi,
+        "routes": chosen.next_hop,
+    }
+    lines = [
+        f"Aggregators: {', '.join(chosen.aggregators) or 'none'}",
+        f"Flow-hops: {chosen.flow_hops:,} ({direct:,} without aggregation)",
+        f"Largest delay: {chosen.max_delay_ms:g} ms",
+        f"psi: {chosen.psi:,}",
+        "",
+    ]
+    merging = set(chosen.aggregators)
+    rows = [("switch", "flows in", "flows out", "next hop")]
+    for name, flows in zip(tree.names, tree.inflows(merging), strict=True):
+        rows.append((name, str(flows), str(1 if name in merging else flows), chosen.next_hop[name]))
+    show(as_json, result, "\n".join(lines + _table(rows)))
+
+
+def _table(rows: list[tuple[str, str, str, str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([*map(str.ljust, row[:-1], widths), row[-1]]).rstrip() for row in rows]

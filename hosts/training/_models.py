@@ -16,6 +16,7 @@ Loss = Callable[[Floats, Labels], tuple[Floats, Floats]]
 
 _HIDDEN_UNITS = 100
 _WEIGHT_DECAY = 1e-4
+# It sets the scale of the learning rate. At this length one rate suits both models.
 _FEATURE_NORM = 4.0
 
 

@@ -15,7 +15,7 @@ class TrainingSpec:
     split: str = "even"
     rounds: int = 20
     local_epochs: int = 2
-    learning_rate: float = 0.2
+    learning_rate: float = 0.3
     batch_size: int = 16
     seed: int = 0
     clients_per_round: int | None = None

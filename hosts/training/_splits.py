@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedswitch._errors import InputError
+from fedswitch._wire.sizes import MAX_CLIENTS
 from fedswitch.hosts.training._random import Stream, generator
 
-MAX_CLIENTS = 1024
 # Of the Dirichlet distribution. Lower values give each label to fewer clients.
 _CONCENTRATION = 0.5
 

@@ -1,0 +1,135 @@
+"""The options that every command with a running testbed shares."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fedswitch._cli.network import plan_options
+from fedswitch._errors import InputError
+from fedswitch._wire.drivers import DRIVERS
+from fedswitch.hosts._timeout import DEFAULT_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS
+from fedswitch.testbed._available import PAIRS
+from fedswitch.testbed._faults import Faults
+from fedswitch.testbed._options import FabricOptions
+
+if TYPE_CHECKING:
+    from fedswitch.testbed._fabric import Fabric
+
+_Command = Callable[..., None]
+_BEST = "  [default: the best available]"
+
+
+def _check_timeout(context: click.Context, option: click.Parameter, seconds: float) -> float:
+    if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
+        raise click.BadParameter(f"must be above 0 and at most {MAX_TIMEOUT_SECONDS:g}")
+    return seconds
+
+
+driver_option = click.option(
+    "--driver",
+    type=click.Choice(list(DRIVERS)),
+    default="socket",
+    help="What builds the packets. Both emit the same bytes.",
+)
+timeout_option = click.option(
+    "--timeout",
+    "timeout_seconds",
+    default=DEFAULT_TIMEOUT_SECONDS,
+    metavar="SECONDS",
+    callback=_check_timeout,
+    help="The longest wait without progress.",
+)
+fabric_option = click.option(
+    "--fabric",
+    type=click.Choice(sorted({fabric for fabric, _ in PAIRS})),
+    help="What carries the packets." + _BEST,
+)
+_OPTIONS = (
+    click.option(
+        "--switch",
+        type=click.Choice(sorted({switch for _, switch in PAIRS})),
+        help="What runs the P4 program." + _BEST,
+    ),
+    click.option(
+        "--pipeline",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        metavar="DIR",
+        help="Your own compiled P4, as `make p4` writes it.",
+    ),
+    *(
+        click.option(f"--{fault}", default=0.0, metavar="P", help=f"Chance that a link {does}.")
+        for fault, does in (
+            ("loss", "drops a UDP packet"),
+            ("duplicate", "delivers one twice"),
+            ("reorder", "holds one back for 1 to 5 ms"),
+            ("corrupt", "flips one of its bits"),
+        )
+    ),
+)
+
+
+def fabric_options(command: _Command) -> _Command:
+    """Add the switch, pipeline and faults. The command receives `options`.
+
+    It also takes in `fabric_option`, `driver_option` and `timeout_option`, where they stand above.
+    """
+
+    @functools.wraps(command)
+    def with_fabric(*args: Any, **given: Any) -> None:
+        faults = Faults(**{field.name: given.pop(field.name) for field in fields(Faults)})
+        names = ("fabric", "switch", "pipeline", "driver", "timeout_seconds")
+        chosen = {name: given.pop(name) for name in names if name in given}
+        command(*args, options=FabricOptions(faults=faults, **chosen), **given)
+
+    for option in reversed(_OPTIONS):
+        option(with_fabric)
+    return with_fabric
+
+
+def planned(command: _Command) -> _Command:
+    """Add `--mode` and the placement options, below `network_options`. It receives `plan`."""
+
+    @click.option(
+        "--mode",
+        type=click.Choice(["switch", "direct"]),
+        default="switch",
+        help="direct turns aggregation off, as the baseline.",
+    )
+    @plan_options
+    @functools.wraps(command)
+    def with_plan(*args: Any, mode: str, **given: Any) -> None:
+        from fedswitch.controller._planner import make_plan
+
+        placing = {name: given.pop(name) for name in ("budget", "placement", "aggregators")}
+        if mode == "direct":
+            if placing["budget"] or placing["aggregators"]:
+                raise InputError("--budget and --aggregators do not apply to --mode direct")
+            placing["budget"] = 0
+        command(*args, plan=make_plan(given["network"], **placing), **given)
+
+    return with_plan
+
+
+def describe_fabric(fabric: "Fabric", aggregators: tuple[str, ...]) -> tuple[dict[str, Any], str]:
+    """What ran and what its switches counted, for --json and as text."""
+    counters = fabric.counters()
+    totals: dict[str, int] = {}
+    for switch in counters.values():
+        for name, count in switch.items():
+            totals[name] = totals.get(name, 0) + count
+    ran = fabric.options
+    summary = {
+        "fabric": ran.fabric,
+        "switch": ran.switch,
+        "aggregators": aggregators,
+        "counters": counters,
+    }
+    counted = ", ".join(f"{name} {count:,}" for name, count in sorted(totals.items()) if count)
+    return summary, (
+        f"Ran on:          the {ran.fabric} fabric with {ran.switch} switches, "
+        f"{len(aggregators)} of them aggregating\nSwitch counters: {counted}"
+    )

@@ -1,0 +1,32 @@
+"""The process's one asyncio loop, on a thread of its own.
+
+grpc.aio wants a single loop, and sessions must stay served while the caller trains or evaluates.
+"""
+
+import asyncio
+import threading
+from collections.abc import Coroutine
+from functools import cache
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+_starting = threading.Lock()
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="fedswitch", daemon=True).start()
+    return loop
+
+
+def run(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """Block until the coroutine ends. It must bring its own deadline."""
+    with _starting:
+        loop = _loop()
+    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()

@@ -1,0 +1,92 @@
+"""The packet format as Scapy layers, which also dissect captures once this module is imported."""
+
+import zlib
+from typing import Any, ClassVar
+
+from scapy.fields import (
+    BitField,
+    ByteEnumField,
+    ByteField,
+    FieldListField,
+    FlagsField,
+    IntField,
+    ShortField,
+    StrField,
+    XIntField,
+    XLongField,
+)
+from scapy.layers.inet import UDP
+from scapy.packet import Packet, bind_layers
+
+from fedswitch._wire.packets import Kind
+from fedswitch._wire.sizes import FORMAT_VERSION, LANES, MAX_CLIENTS, UDP_PORT
+
+_ZEROS: list[Any] = [0] * LANES
+
+
+class Tag(Packet):
+    name = "fedswitch"
+    fields_desc: ClassVar[list[Any]] = [
+        ByteField("version", FORMAT_VERSION),
+        ByteEnumField("kind", int(Kind.ECHO), {kind.value: kind.name for kind in Kind}),
+        ShortField("job", 0),
+        XLongField("incarnation", 0),
+        IntField("round", 0),
+        IntField("chunk", 0),
+        ByteField("attempt", 0),
+        FlagsField("flags", 0, 8, ["around"]),
+        ShortField("epoch", 0),
+        XIntField("token", 0),
+    ]
+
+
+class Sum(Packet):
+    name = "fedswitch sum"
+    fields_desc: ClassVar[list[Any]] = [
+        BitField("clients", 0, MAX_CLIENTS),
+        XLongField("check", 0),
+        FieldListField(
+            "lanes", _ZEROS, IntField("", 0), count_from=lambda _: LANES, max_count=LANES
+        ),
+    ]
+
+
+class Order(Packet):
+    """What every downstream packet has. A `crc` of None is computed."""
+
+    name = "fedswitch order"
+    fields_desc: ClassVar[list[Any]] = [
+        BitField("clients", 0, MAX_CLIENTS),
+        IntField("limit", 0),
+        XIntField("crc", None),
+    ]
+
+    def post_build(self, pkt: bytes, pay: bytes) -> bytes:
+        if self.crc is None and self.underlayer is not None:
+            covered = self.underlayer.self_build() + pkt[:-4]
+            pkt = pkt[:-4] + zlib.crc32(covered).to_bytes(4, "big")
+        return pkt + pay
+
+    def guess_payload_class(self, payload: bytes) -> type[Packet]:
+        if self.underlayer is not None and self.underlayer.kind == Kind.MODEL:
+            return Piece
+        return super().guess_payload_class(payload)
+
+
+class Piece(Packet):
+    """Part of the model. Its CRC starts from the chunk number, and None is computed."""
+
+    name = "fedswitch model piece"
+    fields_desc: ClassVar[list[Any]] = [XIntField("crc", None), StrField("data", b"")]
+
+    def post_build(self, pkt: bytes, pay: bytes) -> bytes:
+        if self.crc is None:
+            chunk = self.firstlayer()[Tag].chunk
+            pkt = zlib.crc32(self.data, chunk).to_bytes(4, "big") + pkt[4:]
+        return pkt + pay
+
+
+bind_layers(UDP, Tag, dport=UDP_PORT)
+bind_layers(Tag, Sum, kind=int(Kind.DATA))
+for _kind in (Kind.POLL, Kind.MODEL, Kind.REPAIR, Kind.GRANT):
+    bind_layers(Tag, Order, kind=int(_kind))

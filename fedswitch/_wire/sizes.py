@@ -1,0 +1,18 @@
+"""The sizes and numbers of p4src/sizes.p4, which is the one place where they are defined."""
+
+import re
+from importlib.resources import files
+
+_SOURCE = files("fedswitch.p4src").joinpath("sizes.p4").read_text(encoding="utf-8")
+DEFINES = {name: int(value) for name, value in re.findall(r"(?m)^#define (\w+) (\d+)$", _SOURCE)}
+
+MAX_CLIENTS = DEFINES["SET_BITS"]
+SET_BYTES = MAX_CLIENTS // 8
+LANES = DEFINES["WORD_COUNT"] * DEFINES["WORD_BITS"] // 32
+SLOTS_PER_JOB = DEFINES["SLOTS_PER_JOB"]
+JOB_COUNT = DEFINES["JOB_COUNT"]
+UDP_PORT = DEFINES["UDP_PORT"]
+FORMAT_VERSION = DEFINES["FORMAT_VERSION"]
+FLAG_AROUND = DEFINES["FLAG_AROUND"]
+
+MODEL_PIECE_BYTES = 4 * LANES

@@ -1,0 +1,141 @@
+"""The model's way down: multicast passes, each of what some client still lacks."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from fedswitch._errors import RoundError
+from fedswitch._wire.packets import Kind, Packet, RoundId, set_of
+from fedswitch._wire.sizes import MODEL_PIECE_BYTES
+from fedswitch.hosts._window import BURST, Window
+
+MAX_MODEL_BYTES = 1 << 32
+# Only this many clients answer polls, so the answers do not grow with the round.
+_PACERS = 16
+
+
+def piece_count(model_bytes: int) -> int:
+    return -(-model_bytes // MODEL_PIECE_BYTES)
+
+
+def all_missing(model_bytes: int) -> bytes:
+    return np.packbits(np.ones(piece_count(model_bytes), np.bool_)).tobytes()
+
+
+class DownloadPass:
+    """Sends each missing piece once, at the pace of the clients that lack the most."""
+
+    def __init__(
+        self,
+        round_id: RoundId,
+        model: bytes,
+        missing: Mapping[int, bytes],
+        window: Window,
+        now: float,
+    ) -> None:
+        """`missing` has a bitmap of pieces for each seat."""
+        self.progress_at = self.deadline = now
+        self._round_id = round_id
+        self._model = model
+        self._window = window
+        self._clients = set_of(missing)
+        bitmaps = {seat: int.from_bytes(bitmap, "big") for seat, bitmap in missing.items()}
+        union = 0
+        for bitmap in bitmaps.values():
+            union |= bitmap
+        packed = np.frombuffer(union.to_bytes(len(all_missing(len(model))), "big"), np.uint8)
+        self._pieces = np.flatnonzero(np.unpackbits(packed, count=piece_count(len(model))))
+        # Ties go to seats spread over the round, as neighbours tend to share their links.
+        stride = -(-len(bitmaps) // _PACERS)
+        neediest = sorted(bitmaps, key=lambda seat: (-bitmaps[seat].bit_count(), seat % stride))
+        self._heard = dict.fromkeys(neediest[:_PACERS], 0)
+        self._sent = self._confirmed = 0
+        self._polls: dict[int, int] = {}
+        self._polled_at = self._next_burst_at = now
+
+    @property
+    def finished(self) -> bool:
+        return self._confirmed == len(self._pieces)
+
+    def awaited(self) -> tuple[int, str]:
+        """The pacers that hold the pass back, and words to say so."""
+        behind = (seat for seat, heard in self._heard.items() if heard == self._confirmed)
+        return set_of(behind), "did not answer during the model's download"
+
+    def release(self, seat: int, now: float) -> None:
+        """This client needs nothing more: it has the model, or is gone."""
+        self._clients &= ~(1 << seat)
+        if self._heard.pop(seat, None) is not None:
+            self.progress_at = now
+            self._confirmed = min(self._heard.values(), default=len(self._pieces))
+
+    def receive(self, echo: Packet, now: float) -> None:
+        seat, position = echo.chunk, self._polls.get(echo.token, 0)
+        if position <= self._heard.get(seat, position):
+            return
+        self._heard[seat] = position
+        self.progress_at = now
+        advance = min(self._heard.values()) - self._confirmed
+        if advance:
+            self._confirmed += advance
+            self._window.deliver(advance, echo.token, now, from_all=True)
+
+    def poll(self, now: float) -> list[Packet]:
+        """The packets that are due. Sets `deadline` to when more will be."""
+        room = self._window.size(headroom=BURST) - (self._sent - self._confirmed)
+        # Half a burst at a time, so that one half travels while the other is confirmed.
+        pieces = self._pieces[self._sent : self._sent + BURST // 2].tolist()
+        can_send = 0 < len(pieces) <= room
+        packets = []
+        if can_send and now >= self._next_burst_at:
+            packets = [self._piece(index) for index in pieces]
+            self._sent += len(pieces)
+            self._next_burst_at = now + self._window.pause_after(len(pieces))
+        timeout = self._window.timeout(now - self.progress_at)
+        if packets or now >= self._polled_at + timeout:
+            token = self._window.stamp(now)
+            self._polls[token] = self._sent
+            self._polled_at = now
+            behind = set_of(seat for seat, heard in self._heard.items() if heard < self._sent)
+            packets.append(Packet(Kind.POLL, self._round_id, token=token, clients=behind))
+        self.deadline = min(
+            self._polled_at + timeout, self._next_burst_at if can_send else math.inf
+        )
+        return packets
+
+    def _piece(self, index: int) -> Packet:
+        piece = self._model[index * MODEL_PIECE_BYTES : (index + 1) * MODEL_PIECE_BYTES]
+        return Packet(Kind.MODEL, self._round_id, index, clients=self._clients, payload=piece)
+
+
+class ModelReceiver:
+    """A client's copy of the model, as its pieces arrive."""
+
+    def __init__(self, model_bytes: int, sha256: bytes) -> None:
+        self._buffer = bytearray(model_bytes)
+        self._sha256 = sha256
+        self._missing = np.ones(piece_count(model_bytes), np.bool_)
+        self._missing_count = len(self._missing)
+
+    @property
+    def whole(self) -> bool:
+        return not self._missing_count
+
+    def receive(self, packet: Packet) -> None:
+        start = packet.chunk * MODEL_PIECE_BYTES
+        size = min(MODEL_PIECE_BYTES, len(self._buffer) - start)
+        if 0 < size == len(packet.payload) and self._missing[packet.chunk]:
+            self._buffer[start : start + size] = packet.payload
+            self._missing[packet.chunk] = False
+            self._missing_count -= 1
+
+    def missing(self) -> bytes:
+        return np.packbits(self._missing).tobytes()
+
+    def take(self) -> bytes:
+        model, self._buffer = bytes(self._buffer), bytearray()
+        if hashlib.sha256(model).digest() != self._sha256:
+            raise RoundError("the downloaded model does not match the server's hash")
+        return model

@@ -1,0 +1,140 @@
+"""Fixed-point encoding of weighted updates, such that integer sums never carry between lanes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedswitch._errors import InputError
+from fedswitch._wire.control_pb2 import Exponents
+from fedswitch._wire.sizes import LANES
+
+BLOCK_VALUES = 16 * LANES
+MAX_VALUES = 1 << 30
+MAX_TENSORS = 100_000
+# These keep every product and sum of the encoding finite in float64.
+MAX_MAGNITUDE = 1e300
+MIN_WEIGHT, MAX_WEIGHT = 1e-100, 1e100
+# The exponent of an all-zero block: below that of any weighted float64.
+_ZERO = -2000
+# Half a step of rounding, and room for the few float64 operations on either side of it.
+_STEP_ERROR = 0.5 + 2.0**-16
+# Chunks decoded at a time, so that temporaries stay small beside the update.
+_DECODE_CHUNKS = 256
+
+
+class Layout:
+    """How an update is cut into chunks (a packet each) and blocks (a scale each)."""
+
+    def __init__(self, tensor_sizes: Sequence[int]) -> None:
+        self.size = sum(tensor_sizes)
+        if not 0 < self.size <= MAX_VALUES or min(tensor_sizes) < 0:
+            raise InputError(f"an update must have 1 to {MAX_VALUES:,} values, not {self.size:,}")
+        if len(tensor_sizes) > MAX_TENSORS:
+            raise InputError(f"an update may have at most {MAX_TENSORS:,} tensors")
+        self.chunk_count = -(-self.size // LANES)
+        ends = np.cumsum(tensor_sizes)
+        starts = [
+            np.arange(end - size, end, BLOCK_VALUES)
+            for size, end in zip(tensor_sizes, ends, strict=True)
+        ]
+        self.block_edges = np.concatenate([*starts, [self.size]])
+        self.block_count = len(self.block_edges) - 1
+
+    def span(self, first_chunk: int, stop_chunk: int) -> slice:
+        return slice(first_chunk * LANES, min(stop_chunk * LANES, self.size))
+
+    def spread(self, per_block: NDArray[np.int32], span: slice) -> NDArray[np.int32]:
+        """Each value's entry of `per_block`, for the values in `span`."""
+        return np.repeat(per_block, np.diff(np.clip(self.block_edges, span.start, span.stop)))
+
+
+def check_weight(weight: float) -> None:
+    if not MIN_WEIGHT <= weight <= MAX_WEIGHT:
+        raise InputError(f"a weight must be from {MIN_WEIGHT:g} to {MAX_WEIGHT:g}, not {weight}")
+
+
+def measure(values: NDArray[Any], weight: float, layout: Layout) -> NDArray[np.int32]:
+    """For each block, the least e with |weight × value| < 2^e. Refuses what cannot be encoded."""
+    check_weight(weight)
+    if values.dtype.kind not in "fiub":
+        raise InputError(f"the update holds {values.dtype} values, not real numbers")
+    if values.shape != (layout.size,):
+        raise InputError(f"the update has shape {values.shape}, but ({layout.size},) is expected")
+    starts = layout.block_edges[:-1]
+    extremes = [np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)]
+    peaks = np.abs(np.array(extremes, np.float64)).max(axis=0)
+    if not (peaks <= MAX_MAGNITUDE).all():
+        place = int(np.argmin(np.abs(values.astype(np.float64)) <= MAX_MAGNITUDE))
+        raise InputError(
+            f"value {place} of the update is {values[place]}: "
+            f"values must be finite and within ±{MAX_MAGNITUDE:g}"
+        )
+    # Mantissas and exponents are multiplied apart, because the product may leave float64.
+    mantissas, exponents = np.frexp(peaks)
+    weight_mantissa, weight_exponent = math.frexp(weight)
+    exponents += np.frexp(mantissas * weight_mantissa)[1] + weight_exponent
+    return np.where(peaks > 0, exponents, _ZERO).astype(np.int32)
+
+
+def pack_exponents(exponents: NDArray[np.int32]) -> Exponents:
+    """One byte a block. A block over 255 below the top gets a coarser scale, so nothing clips."""
+    top = int(exponents.max())
+    return Exponents(top=top, below=np.minimum(top - exponents, 255).astype(np.uint8).tobytes())
+
+
+def unpack_exponents(packed: Exponents, layout: Layout) -> NDArray[np.int32]:
+    if len(packed.below) != layout.block_count or abs(packed.top) > -_ZERO:
+        raise InputError("the scales do not fit the update's shape")
+    return packed.top - np.frombuffer(packed.below, np.uint8).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Quantiser:
+    """The encoding that the server announced for one round."""
+
+    layout: Layout
+    exponents: NDArray[np.int32]
+    client_count: int
+
+    @property
+    def bias(self) -> int:
+        """Values round onto ±bias and are then raised by it, so all clients' sum fits 32 bits."""
+        return (2**32 - 1) // (2 * self.client_count)
+
+    def encode(
+        self, values: NDArray[Any], weight: float, first_chunk: int, stop_chunk: int
+    ) -> NDArray[np.uint32]:
+        """One client's lanes, a row for each chunk. The last chunk is padded with zero values."""
+        span = self.layout.span(first_chunk, stop_chunk)
+        mantissa, exponent = math.frexp(weight)
+        shifts = exponent - self.layout.spread(self.exponents, span)
+        steps = np.zeros((stop_chunk - first_chunk) * LANES)
+        np.ldexp(values[span].astype(np.float64), shifts, out=steps[: len(shifts)])
+        steps *= mantissa * self.bias
+        return (np.rint(steps) + self.bias).astype(np.uint32).reshape(-1, LANES)
+
+    def decode(
+        self, sums: NDArray[np.uint32], counts: NDArray[np.int64], weights: NDArray[np.float64]
+    ) -> tuple[NDArray[np.float64], float]:
+        """The weighted mean and its error bound, given each chunk's contributors and weight."""
+        mean = np.empty(self.layout.size)
+        bound = 0.0
+        mantissas, exponents = np.frexp(weights)
+        divisors = mantissas * self.bias
+        for first in range(0, len(sums), _DECODE_CHUNKS):
+            rows = slice(first, first + _DECODE_CHUNKS)
+            span = self.layout.span(rows.start, rows.stop)
+            scales = np.full(sums[rows].shape, _ZERO, np.int32)
+            size = span.stop - span.start
+            scales.ravel()[:size] = self.layout.spread(self.exponents, span)
+            scales -= exponents[rows, None]
+            steps = sums[rows] - counts[rows, None] * self.bias
+            mean[span] = np.ldexp(steps / divisors[rows, None], scales).ravel()[:size]
+            errors = np.ldexp(_STEP_ERROR * counts[rows] / divisors[rows], scales.max(axis=1))
+            bound = max(bound, float(errors.max()))
+        # A subnormal mean is rounded once more.
+        return mean, bound + (math.ulp(0.0) if self.exponents.max() > _ZERO else 0.0)

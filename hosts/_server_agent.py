@@ -1,0 +1,137 @@
+"""The server on a real host: gRPC for the control channel, and UDP for the data."""
+
+import asyncio
+import ipaddress
+import itertools
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from types import TracebackType
+
+import grpc
+import psutil
+
+from fedswitch import _loop
+from fedswitch._errors import FedswitchError, InputError
+from fedswitch._wire import control_pb2 as pb
+from fedswitch._wire.drivers import load_driver
+from fedswitch.hosts._machine import Address
+from fedswitch.hosts._pump import GRPC_METHOD, GRPC_OPTIONS, GRPC_SERVICE, Pump, udp_socket
+from fedswitch.hosts._round import RoundRequest, RoundResult
+from fedswitch.hosts._server import Outgoing, Server, ServerOptions, Stream
+
+_GOODBYE_SECONDS = 5.0
+
+
+class ServerAgent:
+    """A context manager whose `round` blocks until the round has ended."""
+
+    def __init__(self, address: Address, options: ServerOptions, driver: str = "socket") -> None:
+        interface = _interface_of(address[0])
+        self.address = address
+        self._server = Server(
+            options,
+            secrets.randbits(64),
+            load_driver(driver),
+            lambda: psutil.net_io_counters(pernic=True)[interface].bytes_recv,
+        )
+        self._stream_numbers = itertools.count()
+        self._queues: dict[Stream, asyncio.Queue[pb.ServerMessage | None]] = {}
+        self._ended = asyncio.Event()
+
+    def __enter__(self) -> "ServerAgent":
+        _loop.run(self._start())
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, FedswitchError):
+            _loop.run(self._stop(str(error)))
+        else:
+            _loop.run(self._stop("it was stopped early" if error else ""))
+
+    def round(self, request: RoundRequest) -> RoundResult:
+        return _loop.run(self._round(request))
+
+    async def _start(self) -> None:
+        sock = udp_socket(self.address)
+        self.address = sock.getsockname()
+        session = grpc.stream_stream_rpc_method_handler(
+            self._session, pb.ClientMessage.FromString, pb.ServerMessage.SerializeToString
+        )
+        handler = grpc.method_handlers_generic_handler(GRPC_SERVICE, {GRPC_METHOD: session})
+        self._grpc = grpc.aio.server(handlers=[handler], options=GRPC_OPTIONS)
+        target = "{}:{}".format(*self.address)
+        try:
+            self._grpc.add_insecure_port(target)
+        except RuntimeError as error:
+            sock.close()
+            raise InputError(f"cannot listen on {target}: the TCP port is taken") from error
+        self._pump = Pump(self._server, sock, self._send, self._after_step)
+        await self._grpc.start()
+        self._pump.step()
+
+    async def _stop(self, failure: str) -> None:
+        self._server.say_goodbye(failure)
+        self._pump.step()
+        self._pump.close()
+        await self._grpc.stop(_GOODBYE_SECONDS)
+
+    async def _round(self, request: RoundRequest) -> RoundResult:
+        self._server.start_round(request)
+        self._ended.clear()
+        self._pump.step()
+        await self._ended.wait()
+        outcome, self._server.outcome = self._server.outcome, None
+        if isinstance(outcome, FedswitchError):
+            raise outcome
+        assert outcome
+        return outcome
+
+    def _after_step(self) -> None:
+        if self._server.outcome:
+            self._ended.set()
+
+    def _send(self, outgoing: Outgoing) -> None:
+        stream, message = outgoing
+        if queue := self._queues.get(stream):
+            queue.put_nowait(message)
+
+    async def _session(
+        self,
+        messages: AsyncIterator[pb.ClientMessage],
+        context: "grpc.aio.ServicerContext[pb.ClientMessage, pb.ServerMessage]",
+    ) -> AsyncIterator[pb.ServerMessage]:
+        stream = next(self._stream_numbers)
+        queue = self._queues[stream] = asyncio.Queue()
+        ip = context.peer().split(":")[1]
+
+        async def read() -> None:
+            try:
+                async for message in messages:
+                    self._server.on_message(stream, ip, message, self._pump.now())
+                    self._pump.step()
+            finally:
+                queue.put_nowait(None)
+
+        reader = asyncio.create_task(read())
+        try:
+            while (reply := await queue.get()) is not None:
+                yield reply
+                if reply.HasField("goodbye"):
+                    break
+        finally:
+            reader.cancel()
+            del self._queues[stream]
+            self._server.on_closed(stream, self._pump.now())
+            self._pump.step()
+
+
+def _interface_of(ip: str) -> str:
+    """The interface whose received bytes are the server's link."""
+    owned = "127.0.0.1" if ipaddress.IPv4Address(ip).is_loopback else ip
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(entry.family == socket.AF_INET and entry.address == owned for entry in addresses):
+            return name
+    raise InputError(f"cannot listen on {ip}: give the address of one of this host's interfaces")

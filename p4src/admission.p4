@@ -1,0 +1,97 @@
+// Finds the packet's job, and drops what cannot belong to it.
+
+// The CRC covers every header field of a downstream packet. This is a macro because an action
+// would copy the headers in.
+#define ORDER_CRC(result) \
+    hash(result, HashAlgorithm.crc32, 32w0, \
+         { hdr.tag.version, hdr.tag.kind, hdr.tag.job, hdr.tag.incarnation, hdr.tag.round, \
+           hdr.tag.chunk, hdr.tag.attempt, hdr.tag.flags, hdr.tag.epoch, hdr.tag.token, \
+           hdr.clients.set, hdr.order.limit }, \
+         64w1 << 32)
+
+control Admission(inout headers_t hdr, inout metadata_t meta,
+                  in standard_metadata_t standard) {
+    @name(".passed_unknown_job") counter(1, CounterType.packets) passed_unknown_job;
+    @name(".passed_not_aggregator") counter(1, CounterType.packets) passed_not_aggregator;
+    @name(".dropped_wrong_port") counter(1, CounterType.packets) dropped_wrong_port;
+    @name(".dropped_bad_crc") counter(1, CounterType.packets) dropped_bad_crc;
+
+    bool plausible = false;
+
+    @name(".relay")
+    action relay(port_t uplink, bit<16> epoch) {
+        meta.job.known = true;
+        meta.job.uplink = uplink;
+        meta.job.epoch = epoch;
+    }
+
+    @name(".aggregate")
+    action aggregate(port_t uplink, bit<16> epoch, bit<32> index, set_t subtree) {
+        meta.job.known = true;
+        meta.job.uplink = uplink;
+        meta.job.epoch = epoch;
+        meta.job.aggregates = true;
+        meta.job.index = index;
+        meta.job.subtree = subtree;
+    }
+
+    @name(".unknown_job")
+    action unknown_job() {
+        passed_unknown_job.count(0);
+    }
+
+    @name(".jobs")
+    table jobs {
+        key = { hdr.tag.job: exact @name("job"); }
+        actions = { relay; aggregate; @defaultonly unknown_job; }
+        const default_action = unknown_job;
+        size = JOB_ENTRY_COUNT;
+    }
+
+    @name(".accept_from")
+    action accept_from(set_t clients) {
+        plausible = hdr.clients.set != 0 && (hdr.clients.set & clients) == hdr.clients.set;
+    }
+
+    @name(".branches_in")
+    table branches_in {
+        key = {
+            hdr.tag.job: exact @name("job");
+            standard.ingress_port: exact @name("port");
+        }
+        actions = { accept_from; @defaultonly NoAction; }
+        const default_action = NoAction;
+        size = BRANCH_COUNT;
+    }
+
+    apply {
+        jobs.apply();
+        if (meta.job.known) {
+            if (hdr.sum.isValid()) {
+                branches_in.apply();
+                if (plausible) {
+                    // Rewriting voids the UDP checksum. The check word stands in for it.
+                    hdr.tag.epoch = meta.job.epoch;
+                    hdr.udp.checksum = 0;
+                    if (!meta.job.aggregates) {
+                        passed_not_aggregator.count(0);
+                    }
+                } else {
+                    meta.consumed = true;
+                    dropped_wrong_port.count(0);
+                }
+            } else if (standard.ingress_port != meta.job.uplink) {
+                // Only the server's side of the tree may set a round or a window.
+                meta.consumed = true;
+                dropped_wrong_port.count(0);
+            } else {
+                bit<32> crc;
+                ORDER_CRC(crc);
+                if (crc != hdr.order.crc) {
+                    meta.consumed = true;
+                    dropped_bad_crc.count(0);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+// fedswitch for v1model. This file only orders the controls; read them in the order included.
+
+#include <core.p4>
+#include <v1model.p4>
+
+#include "sizes.p4"
+#include "headers.p4"
+#include "parser.p4"
+#include "admission.p4"
+#include "window.p4"
+#include "aggregation.p4"
+#include "forwarding.p4"
+#include "pruning.p4"
+
+control Ingress(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
+    @name(".dropped_truncated") counter(1, CounterType.packets) dropped_truncated;
+    @name(".dropped_not_ipv4") counter(1, CounterType.packets) dropped_not_ipv4;
+
+    Admission() admission;
+    Aggregation() aggregation;
+    Forwarding() forwarding;
+
+    apply {
+        if (standard.parser_error != error.NoError) {
+            meta.consumed = true;
+            dropped_truncated.count(0);
+        } else if (!hdr.ipv4.isValid()) {
+            meta.consumed = true;
+            dropped_not_ipv4.count(0);
+        } else if (hdr.clients.isValid()) {
+            admission.apply(hdr, meta, standard);
+            if (meta.job.aggregates && !meta.consumed
+                    && hdr.tag.kind != KIND_MODEL && hdr.tag.kind != KIND_POLL) {
+                aggregation.apply(hdr, meta);
+            }
+        }
+        if (!meta.consumed) {
+            forwarding.apply(hdr, meta, standard);
+        }
+        if (meta.consumed) {
+            mark_to_drop(standard);
+        }
+    }
+}
+
+// Forwarding patches the IPv4 checksum, and hosts verify it.
+control NoChecksum(inout headers_t hdr, inout metadata_t meta) {
+    apply { }
+}
+
+V1Switch(Parse(), NoChecksum(), Ingress(), Pruning(), NoChecksum(), Deparse()) main;

@@ -1,0 +1,96 @@
+// Packet headers and per-packet metadata. docs/protocol.md describes the format.
+
+typedef bit<9> port_t;
+typedef bit<48> mac_t;
+typedef bit<SET_BITS> set_t;
+typedef bit<WORD_BITS> word_t;
+
+// job ++ incarnation ++ round. Sums of different rounds never meet.
+typedef bit<112> round_id_t;
+// chunk ++ attempt. Within a round, the greater turn takes a slot.
+typedef bit<40> turn_t;
+
+header ethernet_h {
+    mac_t destination;
+    mac_t source;
+    bit<16> ether_type;
+}
+
+header ipv4_h {
+    bit<4> version;
+    bit<4> ihl;
+    bit<8> tos;
+    bit<16> total_length;
+    bit<16> identification;
+    bit<2> flags;
+    // The more-fragments flag and the offset: zero in a whole datagram.
+    bit<14> fragment;
+    bit<8> ttl;
+    bit<8> protocol;
+    bit<16> checksum;
+    bit<32> source;
+    bit<32> destination;
+}
+
+header udp_h {
+    bit<16> source_port;
+    bit<16> destination_port;
+    bit<16> length;
+    bit<16> checksum;
+}
+
+header tag_h {
+    bit<8> version;
+    bit<8> kind;
+    bit<16> job;
+    bit<64> incarnation;
+    bit<32> round;
+    bit<32> chunk;
+    bit<8> attempt;
+    bit<8> flags;
+    bit<16> epoch;
+    bit<32> token;
+}
+
+// Upstream, the contributors of the sum. Downstream, the clients that the packet is for.
+header clients_h {
+    set_t set;
+}
+
+#define WORD_FIELD(i) word_t word##i;
+header sum_h {
+    bit<64> check;
+    FOR_EACH_WORD(WORD_FIELD)
+}
+
+header order_h {
+    // Chunks below this one may be sent.
+    bit<32> limit;
+    bit<32> crc;
+}
+
+struct headers_t {
+    ethernet_h ethernet;
+    ipv4_h ipv4;
+    udp_h udp;
+    tag_h tag;
+    clients_h clients;
+    sum_h sum;
+    order_h order;
+}
+
+// What the controller wrote for the packet's job.
+struct job_t {
+    bool known;
+    bool aggregates;
+    port_t uplink;
+    bit<16> epoch;
+    bit<32> index;
+    set_t subtree;
+}
+
+struct metadata_t {
+    job_t job;
+    // Dropped, or absorbed into a slot.
+    bool consumed;
+}

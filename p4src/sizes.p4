@@ -1,0 +1,41 @@
+// Every size and number that switches and hosts must agree on.
+// The Python code reads the lines of the form `#define NAME NUMBER` from this file.
+
+// One bit a client in the contributor set, so this is the most clients in a round.
+#define SET_BITS 1024
+
+// p4c's widest type. Hosts leave room in each 32-bit lane so that none carries into the next,
+// and one addition sums a whole word of lanes.
+#define WORD_BITS 2048
+
+// Five words are 320 lanes: the most that fit beside the set in a 1,500-byte MTU.
+#define WORD_COUNT 5
+#define FOR_EACH_WORD(DO) DO(0) DO(1) DO(2) DO(3) DO(4)
+
+// A power of two. It bounds the chunks in flight, and 2,048 fill 100 Mbit/s for 240 ms.
+#define SLOTS_PER_JOB 2048
+
+// Jobs that one switch aggregates at once. Each takes 3.2 MB of registers.
+#define JOB_COUNT 4
+
+// Table sizes: one route a host, and one branch for each job and port.
+#define ROUTE_COUNT 16384
+#define JOB_ENTRY_COUNT 256
+#define BRANCH_COUNT 4096
+
+// Upstream and downstream packets both go to this UDP port.
+#define UDP_PORT 17990
+#define FORMAT_VERSION 1
+
+// Upstream: a sum, and the answer to a poll.
+#define KIND_DATA 1
+#define KIND_ECHO 2
+// Downstream: the window and live set, a request to send again, a piece of the model, and
+// a poll that paces the download.
+#define KIND_GRANT 3
+#define KIND_REPAIR 4
+#define KIND_MODEL 5
+#define KIND_POLL 6
+
+// On a repair request and its answers: go around the registers.
+#define FLAG_AROUND 1

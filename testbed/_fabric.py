@@ -1,0 +1,53 @@
+"""Opens a fabric: a network with its switches programmed and its hosts running."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from typing import Protocol
+
+from fedswitch.controller._entries import check_ports
+from fedswitch.controller._plan import Plan
+from fedswitch.hosts._round import RoundRequest, RoundResult, Worker
+from fedswitch.hosts._server_round import check_client_count
+from fedswitch.testbed._available import choose_pair
+from fedswitch.testbed._options import FabricOptions
+from fedswitch.topologies._network import Network
+
+log = logging.getLogger(__name__)
+
+# Each module has `start(network, plan, workers, options)`, a context manager for a Fabric.
+_FABRICS = {"mininet": "fedswitch.testbed._mininet.fabric"}
+
+
+class Fabric(Protocol):
+    options: FabricOptions
+    """With `fabric` and `switch` naming what runs."""
+
+    def round(self, request: RoundRequest) -> RoundResult: ...
+
+    def counters(self) -> dict[str, dict[str, int]]:
+        """Each switch's counters by name."""
+
+
+@contextmanager
+def open_fabric(
+    network: Network, plan: Plan, workers: Mapping[str, Worker], options: FabricOptions
+) -> Iterator[Fabric]:
+    """Client i of the network sits in seat i. One without a worker is not started."""
+    options = settle(network, options)
+    with import_module(_FABRICS[str(options.fabric)]).start(network, plan, workers, options) as up:
+        yield up
+
+
+def settle(network: Network, options: FabricOptions) -> FabricOptions:
+    """Check that the network can run, and choose what it runs on."""
+    check_client_count(len(network.clients))
+    check_ports(network)
+    fabric, switch = choose_pair(options.fabric, options.switch)
+    log.info(
+        "Starting %s on the %s fabric: %d %s switches and %d clients",
+        *(network.name, fabric, len(network.switches), switch, len(network.clients)),
+    )
+    return replace(options, fabric=fabric, switch=switch)

@@ -1,0 +1,5 @@
+"""The Mininet fabric: a namespace and a process for each node, in real time.
+
+Nothing is created in the machine's own network namespace, and every process ends with the one that
+started it. So even `kill -9` leaves only a folder of sockets, which the next run removes.
+"""

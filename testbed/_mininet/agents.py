@@ -1,0 +1,33 @@
+"""What the server's and the clients' processes run."""
+
+from multiprocessing.connection import Connection
+
+from fedswitch._errors import FedswitchError
+from fedswitch.hosts._client import ClientOptions
+from fedswitch.hosts._client_agent import run_client
+from fedswitch.hosts._machine import Address
+from fedswitch.hosts._round import Worker
+from fedswitch.hosts._server import ServerOptions
+from fedswitch.hosts._server_agent import ServerAgent
+from fedswitch.testbed._mininet.processes import enter_namespace
+
+
+def serve(
+    pipe: Connection, namespace: int, address: Address, options: ServerOptions, driver: str
+) -> None:
+    """Answer each request from the pipe with the round's result or error."""
+    enter_namespace(namespace)
+    with ServerAgent(address, options, driver) as server:
+        pipe.send(None)
+        while True:
+            try:
+                pipe.send(server.round(pipe.recv()))
+            except FedswitchError as error:
+                pipe.send(error)
+
+
+def take_part(
+    pipe: Connection, namespace: int, options: ClientOptions, worker: Worker, driver: str
+) -> None:
+    enter_namespace(namespace)
+    run_client(options, worker, driver)

@@ -1,0 +1,82 @@
+"""A user-space wire between two tap devices, for delay and faults that the kernel cannot add."""
+
+import fcntl
+import heapq
+import itertools
+import os
+import random
+import select
+import struct
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+
+from fedswitch._errors import FabricError
+from fedswitch.testbed._faults import Faults
+from fedswitch.testbed._mininet.processes import enter_namespace
+
+_TUNSETIFF = 0x400454CA
+_IFF_TAP_NO_PI = 0x1002
+_READ_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Wire:
+    ends: tuple[tuple[int, str], ...]
+    """For each of the two ends, a process in its namespace and the name of its interface."""
+    delay_seconds: float
+    faults: Faults
+
+
+def carry(pipe: Connection, wires: Sequence[Wire], seed: int) -> None:
+    """Create the taps, say so, and move frames between them until killed."""
+    routes: dict[int, tuple[int, Wire]] = {}
+    readable = select.epoll()
+    for wire in wires:
+        taps = [_open_tap(*end) for end in wire.ends]
+        for tap, other in (taps, reversed(taps)):
+            routes[tap] = (other, wire)
+            readable.register(tap, select.EPOLLIN)
+    pipe.send(None)
+
+    rng = random.Random(seed)
+    order = itertools.count()
+    in_flight: list[tuple[float, int, int, bytes]] = []
+    while True:
+        # epoll's own timeout is in whole milliseconds.
+        wait = max(0.0, in_flight[0][0] - time.monotonic()) if in_flight else None
+        select.select([readable], [], [], wait)
+        now = time.monotonic()
+        for tap, _ in readable.poll(0):
+            other, wire = routes[tap]
+            for frame in _read_frames(tap):
+                for lateness, copy in wire.faults.apply(frame, rng):
+                    due = now + wire.delay_seconds + lateness
+                    heapq.heappush(in_flight, (due, next(order), other, copy))
+        while in_flight and in_flight[0][0] <= now:
+            _, _, tap, frame = heapq.heappop(in_flight)
+            try:
+                os.write(tap, frame)
+            except OSError:
+                continue  # The interface is down.
+
+
+def _open_tap(namespace: int, name: str) -> int:
+    try:
+        enter_namespace(namespace)
+        tap = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
+        fcntl.ioctl(tap, _TUNSETIFF, struct.pack("16sH22x", name.encode(), _IFF_TAP_NO_PI))
+    except OSError as error:
+        raise FabricError(f"links with delay or faults need tap devices here: {error}") from error
+    return tap
+
+
+def _read_frames(tap: int) -> list[bytes]:
+    frames = []
+    try:
+        for _ in range(_READ_BATCH):
+            frames.append(os.read(tap, 2048))
+    except BlockingIOError:
+        pass
+    return frames

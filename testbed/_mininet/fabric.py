@@ -1,0 +1,93 @@
+"""The whole testbed on Mininet: network, controller, server and clients."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from fedswitch import _loop
+from fedswitch._errors import FabricError, RoundError
+from fedswitch._wire.sizes import UDP_PORT
+from fedswitch.controller._entries import Job, switch_entries
+from fedswitch.controller._p4runtime import Switches
+from fedswitch.controller._pipeline import load_pipeline
+from fedswitch.controller._plan import Plan
+from fedswitch.hosts._client import ClientOptions
+from fedswitch.hosts._round import RoundRequest, RoundResult, Worker
+from fedswitch.hosts._server import ServerOptions
+from fedswitch.testbed._mininet import agents
+from fedswitch.testbed._mininet.network import LiveNetwork, live_network
+from fedswitch.testbed._mininet.processes import Child
+from fedswitch.testbed._options import FabricOptions
+from fedswitch.topologies._network import Network
+
+
+@dataclass(frozen=True)
+class MininetFabric:
+    options: FabricOptions
+    live: LiveNetwork
+    switches: Switches
+    server: Child
+    clients: Mapping[str, Child]
+
+    def round(self, request: RoundRequest) -> RoundResult:
+        try:
+            self.server.pipe.send(request)
+        except OSError as error:
+            raise FabricError("the server's process has ended") from error
+        # The server has deadlines of its own. Should it freeze, the clients' run out.
+        attended_at = time.monotonic()
+        while not self.server.pipe.poll(1):
+            if any(client.process.is_alive() for client in self.clients.values()):
+                attended_at = time.monotonic()
+            elif time.monotonic() > attended_at + 2 * self.options.timeout_seconds:
+                raise FabricError("the server's process does not respond")
+        try:
+            result: RoundResult = self.server.receive()
+        except RoundError as error:
+            deaths = [switch.cause_of_death() for switch in self.live.switches.values()]
+            raise RoundError("; ".join(filter(None, [str(error), *deaths]))) from None
+        return result
+
+    def counters(self) -> dict[str, dict[str, int]]:
+        return _loop.run(self.switches.counters())
+
+
+@contextmanager
+def programmed_network(
+    network: Network, plan: Plan, options: FabricOptions
+) -> Iterator[tuple[LiveNetwork, Switches]]:
+    pipeline = load_pipeline(options.pipeline)
+    job = Job({name: seat for seat, name in enumerate(network.clients)})
+    entries = switch_entries(network, plan, job)
+    with live_network(network, options) as live:
+        switches = Switches(live.addresses, pipeline)
+        try:
+            _loop.run(switches.connect())
+            _loop.run(switches.insert(entries))
+            yield live, switches
+        finally:
+            _loop.run(switches.close())
+
+
+@contextmanager
+def start(
+    network: Network, plan: Plan, workers: Mapping[str, Worker], options: FabricOptions
+) -> Iterator[MininetFabric]:
+    with ExitStack() as stack:
+        live, switches = stack.enter_context(programmed_network(network, plan, options))
+        address = (network.hosts[network.server].ip, UDP_PORT)
+        serving = ServerOptions(multicast=True, timeout_seconds=options.timeout_seconds)
+        namespace = live.nodes[network.server].pid
+        server = Child("the server", agents.serve, namespace, address, serving, options.driver)
+        stack.callback(server.stop)
+        server.receive()
+
+        clients = {}
+        for index, name in enumerate(network.clients):
+            if name in workers:
+                joining = ClientOptions(name, index, address, options.timeout_seconds)
+                arguments = (live.nodes[name].pid, joining, workers[name], options.driver)
+                clients[name] = Child(f"client {name}", agents.take_part, *arguments)
+                stack.callback(clients[name].stop)
+        yield MininetFabric(options, live, switches, server, clients)

@@ -1,0 +1,89 @@
+"""Python processes inside the testbed's namespaces.
+
+They fork from one server process that has the imports done, so 64 clients start in about a second.
+"""
+
+import ctypes
+import multiprocessing
+import multiprocessing.forkserver
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from multiprocessing.connection import Connection
+from multiprocessing.context import ForkServerContext
+from typing import Any
+from unittest import mock
+
+from fedswitch._errors import FabricError, FedswitchError
+
+START_SECONDS = 60.0
+_CLONE_NEWNET = 0x40000000
+_PRELOAD = ["fedswitch.testbed._mininet.agents"]
+
+
+def enter_namespace(pid: int) -> None:
+    """Move the calling thread, and threads that it starts, into a process's network namespace."""
+    with open(f"/proc/{pid}/ns/net") as namespace:
+        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+@cache
+def _context() -> ForkServerContext:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOAD)
+    # Many nodes share few cores, where BLAS threads would only spin against each other.
+    with mock.patch.dict(os.environ, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1"):
+        multiprocessing.forkserver.ensure_running()
+    return context
+
+
+class Child:
+    """Runs `target(pipe, *arguments)`. The pipe is private to this pair of processes."""
+
+    def __init__(self, name: str, target: Callable[..., None], *arguments: object) -> None:
+        self.name = name
+        self.pipe, theirs = _context().Pipe()
+        self.process = _context().Process(
+            target=_main, args=(theirs, target, arguments), daemon=True
+        )
+        with theirs:
+            self.process.start()
+
+    def receive(self, seconds: float = START_SECONDS) -> Any:
+        """The child's next answer. An error that it sent is raised."""
+        if not self.pipe.poll(seconds):
+            raise FabricError(f"{self.name} did not answer within {seconds:g} s")
+        try:
+            answer = self.pipe.recv()
+        except (EOFError, OSError):
+            self.process.join(1)
+            raise FabricError(f"{self.name} ended with status {self.process.exitcode}") from None
+        if isinstance(answer, FedswitchError):
+            raise answer
+        return answer
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join(START_SECONDS)
+        self.pipe.close()
+
+
+def _main(pipe: Connection, target: Callable[..., None], arguments: tuple[object, ...]) -> None:
+    # Ctrl-C is for the parent, which then stops the children in order.
+    os.setsid()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        target(pipe, *arguments)
+    except FedswitchError as error:
+        pipe.send(error)
+    except (EOFError, BrokenPipeError):
+        pass
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)

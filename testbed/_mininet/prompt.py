@@ -1,0 +1,38 @@
+"""A programmed testbed that stays up, with Mininet's prompt."""
+
+import os
+import sys
+from pathlib import Path
+
+from mininet.cli import CLI
+from mininet.log import setLogLevel
+
+from fedswitch import _loop
+from fedswitch.controller._plan import Plan
+from fedswitch.testbed._fabric import settle
+from fedswitch.testbed._mininet.fabric import programmed_network
+from fedswitch.testbed._mininet.run_folder import publish
+from fedswitch.testbed._options import FabricOptions
+from fedswitch.topologies._network import Network
+
+
+def run_prompt(network: Network, plan: Plan, options: FabricOptions) -> None:
+    # So that `fedswitch` is found in the hosts' shells, under sudo too.
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    with programmed_network(network, plan, settle(network, options)) as (live, switches):
+        # Leave the switches to whichever P4Runtime client the user brings.
+        _loop.run(switches.close())
+        publish(live.folder, live.addresses)
+        server, ip = live.nodes[network.server].name, network.hosts[network.server].ip
+        first = live.nodes[network.clients[0]].name
+        count = len(network.clients)
+        print(
+            f"Aggregators: {', '.join(plan.aggregators) or 'none'}. To train, start a client with "
+            f"each index below {count}, in the order of the hosts, and then the server:\n"
+            f"  {first} fedswitch client --server {ip} --index 0 &\n"
+            f"  {server} fedswitch server --listen {ip} --clients {count} --multicast\n"
+            "`make shell SWITCH=NAME` opens p4runtime-shell. `exit` takes the testbed down.",
+            flush=True,
+        )
+        setLogLevel("output")
+        CLI(live.mininet)

@@ -1,0 +1,84 @@
+"""Gives a link its rate, delay and faults, each by the best means that the kernel has."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from fedswitch.testbed._available import works_in_new_namespace
+from fedswitch.testbed._faults import FRAME_BYTES, QUEUE_FRAMES, Faults
+from fedswitch.topologies._network import Link
+
+# netem's limit also counts the packets that it is delaying.
+_NETEM_LIMIT = 100_000
+_NFT_STEPS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Kernel:
+    netem: bool
+    nft_egress: bool
+    """A switch reads frames before the ingress hook, so only the egress hook can lose them."""
+
+
+@cache
+def probe_kernel() -> Kernel:
+    return Kernel(
+        netem=works_in_new_namespace("tc", "qdisc", "add", "dev", "lo", "root", "netem"),
+        nft_egress=works_in_new_namespace("sh", "-c", _nft_loss("lo", 0.5)),
+    )
+
+
+@dataclass(frozen=True)
+class Shaping:
+    link: Link
+    faults: Faults
+    kernel: Kernel
+
+    @property
+    def needs_wire(self) -> bool:
+        """Whether the user-space delay line carries this link, with its delay and faults."""
+        if self.faults != Faults(loss=self.faults.loss):
+            return True
+        if self.kernel.netem:
+            return False
+        return self.link.delay_ms > 0 or (self.faults.loss > 0 and not self.kernel.nft_egress)
+
+    def commands(self, interface: str) -> list[str]:
+        """Shell commands for what leaves by one end."""
+        qdisc, parent = f"tc qdisc add dev {interface}", "root"
+        commands = []
+        delay_ms, loss = self.link.delay_ms, self.faults.loss
+        if self.link.rate_mbps:
+            bits = max(8, round(self.link.rate_mbps * 1e6))
+            # A millisecond's worth of tokens keeps the rate when the timer is late.
+            burst = max(2 * FRAME_BYTES, bits // 8000)
+            limit = QUEUE_FRAMES * FRAME_BYTES
+            commands.append(f"{qdisc} root handle 1: tbf rate {bits} burst {burst} limit {limit}")
+            parent = "parent 1:1"
+        if self.needs_wire or not (delay_ms or loss):
+            return commands
+        if not self.kernel.netem:
+            return [*commands, _nft_loss(interface, loss)]
+        in_flight = (self.link.rate_mbps or 0) * 125 * delay_ms / FRAME_BYTES
+        limit = QUEUE_FRAMES + round(in_flight) if self.link.rate_mbps else _NETEM_LIMIT
+        netem = f"netem limit {limit} delay {round(delay_ms * 1000)}us"
+        if not loss:
+            return [*commands, f"{qdisc} {parent} handle 2: {netem}"]
+        # Two bands with the same delay, of which the one for UDP loses packets.
+        return [
+            *commands,
+            f"{qdisc} {parent} handle 2: prio bands 2 priomap{' 0' * 16}",
+            f"{qdisc} parent 2:1 {netem}",
+            f"{qdisc} parent 2:2 {netem} loss {loss * 100:.6f}%",
+            f"tc filter add dev {interface} parent 2: protocol ip u32"
+            " match ip protocol 17 0xff flowid 2:2",
+        ]
+
+
+def _nft_loss(interface: str, loss: float) -> str:
+    chain = f"netdev fedswitch loss_{interface}"
+    chance = f"numgen random mod {_NFT_STEPS} <= {max(1, round(loss * _NFT_STEPS)) - 1}"
+    return (
+        "nft 'add table netdev fedswitch; "
+        f'add chain {chain} {{ type filter hook egress device "{interface}" priority 0; }}; '
+        f"add rule {chain} ip protocol udp {chance} drop'"
+    )

@@ -1,0 +1,63 @@
+"""A switch's process, and the socket on which it serves P4Runtime."""
+
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from fedswitch._errors import FabricError
+from fedswitch.controller._p4runtime import DEVICE_ID
+from fedswitch.testbed._available import BMV2
+from fedswitch.testbed._mininet.processes import START_SECONDS
+
+
+def _bmv2_command(interfaces: list[str], address: str) -> list[str]:
+    options = ["--no-p4", "--device-id", str(DEVICE_ID), "--log-console", "--log-level", "warn"]
+    return [BMV2, *options, *interfaces, "--", "--grpc-server-addr", address]
+
+
+_COMMANDS: dict[str, Callable[[list[str], str], list[str]]] = {"bmv2": _bmv2_command}
+
+
+class SwitchProcess:
+    def __init__(
+        self, name: str, kind: str, namespace: int, ports: Mapping[int, str], stem: Path
+    ) -> None:
+        """Its socket and log are at `stem` with a suffix. A socket file needs no free port."""
+        self.name = name
+        self._socket = stem.with_suffix(".sock")
+        self._log = stem.with_suffix(".log")
+        self.address = f"unix:{self._socket}"
+        interfaces = [word for port, name in ports.items() for word in ("-i", f"{port}@{name}")]
+        # The kernel kills it when the thread that started it ends, however that happens.
+        wrapper = ["setpriv", "--pdeathsig", "KILL", "mnexec", "-a", str(namespace)]
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*wrapper, *_COMMANDS[kind](interfaces, self.address)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def wait_until_listening(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline:
+            if cause := self.cause_of_death():
+                raise FabricError(cause)
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(str(self._socket)) == 0:
+                    return
+            time.sleep(0.02)
+        raise FabricError(f"switch {self.name} did not start within {START_SECONDS:g} s")
+
+    def cause_of_death(self) -> str | None:
+        if (status := self.process.poll()) is None:
+            return None
+        last_words = self._log.read_text(errors="replace").strip()[-400:]
+        return f"switch {self.name} ended with status {status}. Its log ends: {last_words}"
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait(START_SECONDS)

@@ -1,0 +1,98 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from fedswitch._errors import InputError
+from fedswitch.hosts._quantise import (
+    BLOCK_VALUES,
+    Layout,
+    Quantiser,
+    measure,
+    pack_exponents,
+    unpack_exponents,
+)
+
+
+def average(rows, weights, tensor_sizes=None):
+    layout = Layout(tensor_sizes or [rows.shape[1]])
+    pairs = list(zip(rows, weights, strict=True))
+    reports = [unpack_exponents(pack_exponents(measure(*pair, layout)), layout) for pair in pairs]
+    announced = unpack_exponents(pack_exponents(np.max(reports, axis=0)), layout)
+    quantiser = Quantiser(layout, announced, len(rows))
+    chunks = layout.chunk_count
+    sums = sum(quantiser.encode(*pair, 0, chunks).astype(np.uint64) for pair in pairs)
+    assert sums.max() < 2**32, "a lane would carry"
+    counts, totals = np.full(chunks, len(rows)), np.full(chunks, float(sum(weights)))
+    return quantiser.decode(sums.astype(np.uint32), counts, totals)
+
+
+@pytest.mark.parametrize("clients", [1, 2, 3, 16, 100, 1023, 1024])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_bound_holds_and_is_under_two_to_the_minus_twenty(clients, seed):
+    rng = np.random.default_rng([clients, seed])
+    rows = rng.uniform(-1, 1, (clients, int(rng.integers(2, 700))))
+    # A peak at a power of two wastes the most range, and one just below fills the lanes.
+    rows[:, 0] = [1.0, np.nextafter(np.float32(1), 0), -1.0][seed % 3]
+    rows = (rows * 2.0 ** rng.integers(-140, 127)).astype(np.float32)
+    mean, bound = average(rows, [[1.0, 600.0][seed % 2]] * clients)
+    assert np.abs(mean - rows.astype(np.float64).mean(axis=0)).max() <= bound
+    assert bound <= 2.0**-20 * float(np.abs(rows).max())
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_extreme_values_and_weights_against_exact_fractions(seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.uniform(-1, 1, (5, 20)) * 10.0 ** rng.choice([-320, -200, 0, 200, 299])
+    weights = (10.0 ** (rng.uniform(-3, 3, 5) + rng.choice([-95, 0, 95]))).tolist()
+    mean, bound = average(rows, weights)
+    shares = [Fraction(weight) / sum(map(Fraction, weights)) for weight in weights]
+    for value, column in zip(mean, rows.T, strict=True):
+        exact = sum(share * Fraction(x) for share, x in zip(shares, column, strict=True))
+        assert abs(Fraction(value) - exact) <= bound
+
+
+def test_lanes_as_worked_by_hand():
+    layout, values = Layout([3]), np.array([1.5, -0.75, 0.0])
+    exponents = measure(values, 2.0, layout)
+    assert exponents.tolist() == [2]
+    bias = 2**30 - 1
+    lanes = Quantiser(layout, exponents, 2).encode(values, 2.0, 0, 1)[0]
+    assert lanes[:4].tolist() == [bias + 805306367, bias - 402653184, bias, bias]
+
+
+def test_a_small_tensor_keeps_its_precision_beside_a_large_one():
+    sizes = [7, 0, BLOCK_VALUES + 5, 1]
+    rows = np.random.default_rng(0).normal(size=(4, sum(sizes)))
+    rows[:, :7] *= 1e30
+    mean, _ = average(rows, [1.0] * 4, sizes)
+    np.testing.assert_allclose(mean[7:], rows.mean(axis=0)[7:], atol=1e-8, rtol=0)
+
+
+def test_zeros_are_exact():
+    mean, bound = average(np.zeros((3, 5), np.float32), [1.0] * 3)
+    assert (mean.tolist(), bound) == ([0.0] * 5, 0.0)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int8, np.uint8, np.bool_, ">f4"])
+def test_other_real_types(dtype):
+    rows = np.array([[-128, 127, 0], [-128, 1, 1]]).astype(dtype)
+    mean, bound = average(rows, [1.0, 1.0])
+    assert np.abs(mean - rows.astype(np.float64).mean(axis=0)).max() <= bound < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("values", "weight", "message"),
+    [
+        ([0.0, np.nan], 1, "value 1 of the update is nan"),
+        ([-np.inf, 0], 1, "value 0 of the update is -inf"),
+        ([0, 1e301], 1, "within"),
+        ([1.0], 1, r"shape \(1,\)"),
+        ([1j, 0], 1, "not real numbers"),
+        ([1, 2], 0, "weight"),
+        ([1, 2], np.nan, "weight"),
+    ],
+)
+def test_what_cannot_be_encoded(values, weight, message):
+    with pytest.raises(InputError, match=message):
+        measure(np.array(values), weight, Layout([2]))

@@ -30,6 +30,11 @@ class Job:
     epoch: int = 0
     """Changes when the routes do, so that the server measures the delay afresh."""
 
+    @classmethod
+    def of_all(cls, network: Network) -> "Job":
+        """Every client of the network, seated in order."""
+        return cls({name: seat for seat, name in enumerate(network.clients)})
+
 
 def check_ports(network: Network) -> None:
     for link in network.links:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -13,6 +14,9 @@ from fedswitch.controller._entries import Entry
 from fedswitch.controller._pipeline import Pipeline
 
 Result = TypeVar("Result")
+
+# finsy warns of what we don't use, such as gNMI, and its errors reach us as exceptions.
+logging.getLogger("finsy").addHandler(logging.NullHandler())
 
 DEVICE_ID = 1
 _CALL_SECONDS = 60.0

@@ -62,26 +62,29 @@ class Client:
         self._output = Output(messages=[pb.ClientMessage(join=join)])
 
     def take_task(self) -> Task | None:
-        """The task, once, when the model is whole. Answer it with `submit` or `fail`."""
+        """The task, once, when the model is whole. Answer it with `submit`."""
         task, self._task = self._task, None
         return task
 
-    def submit(self, task: Task, update: Update) -> None:
+    def submit(self, task: Task, update: Update | Exception) -> None:
         current = self._round
         if not current or current.id.round != task.round or current.update:
+            return
+        if isinstance(update, Exception):
+            self._fail(task.round, update)
             return
         # A copy, because one tag must name one payload however often it is sent.
         frozen = Update(np.array(update.values), float(update.weight))
         try:
             exponents = measure(frozen.values, frozen.weight, current.layout)
         except InputError as error:
-            self.fail(task.round, error)
+            self._fail(task.round, error)
             return
         current.update = frozen
         current.scale = pb.Scale(exponents=pack_exponents(exponents), weight=frozen.weight)
         self._report_scale(current)
 
-    def fail(self, round_number: int, error: Exception) -> None:
+    def _fail(self, round_number: int, error: Exception) -> None:
         """Leave this round, and tell the server why."""
         cause = str(error) if isinstance(error, FedswitchError) else repr(error)
         failure = pb.Failure(message=cause, bad_input=isinstance(error, InputError))
@@ -180,7 +183,7 @@ class Client:
         try:
             model = receiver.take()
         except RoundError as error:
-            self.fail(current.id.round, error)
+            self._fail(current.id.round, error)
             return
         self._task = Task(current.id.round, model, json.loads(current.begin.settings_json))
         if model:

@@ -13,7 +13,7 @@ from fedswitch._wire.drivers import load_driver
 from fedswitch._wire.sizes import UDP_PORT
 from fedswitch.hosts._client import Client, ClientOptions
 from fedswitch.hosts._pump import GRPC_METHOD, GRPC_OPTIONS, GRPC_SERVICE, Pump, udp_socket
-from fedswitch.hosts._round import Task, Update, Worker
+from fedswitch.hosts._round import Task, Update, Worker, attempt
 
 # A client may start before its server, and should find it soon after it is up.
 _RECONNECT = [("grpc.initial_reconnect_backoff_ms", 200), ("grpc.max_reconnect_backoff_ms", 1000)]
@@ -27,11 +27,7 @@ def run_client(options: ClientOptions, worker: Worker, driver: str = "socket") -
     try:
         while task := _loop.run(agent.next_task()):
             tasks += 1
-            try:
-                answer: Update | Exception = worker(task)
-            except Exception as error:
-                answer = error
-            _loop.run(agent.answer(task, answer))
+            _loop.run(agent.answer(task, attempt(worker, task)))
     finally:
         _loop.run(agent.stop())
     return tasks
@@ -74,10 +70,7 @@ class _ClientAgent:
         return None
 
     async def answer(self, task: Task, answer: Update | Exception) -> None:
-        if isinstance(answer, Exception):
-            self._client.fail(task.round, answer)
-        else:
-            self._client.submit(task, answer)
+        self._client.submit(task, answer)
         self._pump.step()
 
     async def stop(self) -> None:

@@ -65,3 +65,11 @@ class RoundResult:
 
 Worker = Callable[[Task], Update]
 RunRound = Callable[[RoundRequest], RoundResult]
+
+
+def attempt(worker: Worker, task: Task) -> Update | Exception:
+    """A worker's error ends its part in the round and goes to the server. The client stays."""
+    try:
+        return worker(task)
+    except Exception as error:
+        return error

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fedswitch._errors import FedswitchError, InputError
+from fedswitch._errors import FedswitchError, InputError, RoundError
 from fedswitch._wire import control_pb2 as pb
 from fedswitch._wire.packets import DEFAULT_JOB, Driver, Packet, RoundId, group_address, seats_in
 from fedswitch._wire.sizes import FORMAT_VERSION, UDP_PORT
@@ -70,6 +70,13 @@ class Server:
         round_id = self._last_round._replace(round=self._last_round.round + 1)
         self._round = ServerRound(round_id, request, self._links)
         self._last_round, self.outcome = round_id, None
+
+    def take_result(self) -> RoundResult:
+        """The result of the round that has ended, or its error raised."""
+        outcome, self.outcome = self.outcome, None
+        if isinstance(outcome, RoundResult):
+            return outcome
+        raise outcome or RoundError(f"round {self._last_round.round}: the server was stopped")
 
     def say_goodbye(self, failure: str = "") -> None:
         for name in self._sessions:

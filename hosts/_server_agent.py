@@ -83,11 +83,7 @@ class ServerAgent:
         self._ended.clear()
         self._pump.step()
         await self._ended.wait()
-        outcome, self._server.outcome = self._server.outcome, None
-        if isinstance(outcome, FedswitchError):
-            raise outcome
-        assert outcome
-        return outcome
+        return self._server.take_result()
 
     def _after_step(self) -> None:
         if self._server.outcome:

@@ -12,7 +12,7 @@
 #include "forwarding.p4"
 #include "pruning.p4"
 
-control Ingress(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
+control Steps(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
     @name(".dropped_truncated") counter(1, CounterType.packets) dropped_truncated;
     @name(".dropped_not_ipv4") counter(1, CounterType.packets) dropped_not_ipv4;
 
@@ -48,4 +48,4 @@ control NoChecksum(inout headers_t hdr, inout metadata_t meta) {
     apply { }
 }
 
-V1Switch(Parse(), NoChecksum(), Ingress(), Pruning(), NoChecksum(), Deparse()) main;
+V1Switch(Parse(), NoChecksum(), Steps(), Pruning(), NoChecksum(), Deparse()) main;

@@ -58,8 +58,7 @@ def programmed_network(
     network: Network, plan: Plan, options: FabricOptions
 ) -> Iterator[tuple[LiveNetwork, Switches]]:
     pipeline = load_pipeline(options.pipeline)
-    job = Job({name: seat for seat, name in enumerate(network.clients)})
-    entries = switch_entries(network, plan, job)
+    entries = switch_entries(network, plan, Job.of_all(network))
     with live_network(network, options) as live:
         switches = Switches(live.addresses, pipeline)
         try:

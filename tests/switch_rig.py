@@ -1,0 +1,107 @@
+"""One real switch process in a namespace of its own, with a raw socket on each port."""
+
+import contextlib
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import finsy
+from scapy.layers.inet import IP
+from scapy.layers.l2 import Ether
+
+from fedswitch import _loop
+from fedswitch.controller._p4runtime import Switches
+from fedswitch.controller._pipeline import load_pipeline
+from fedswitch.testbed._mininet.processes import enter_namespace
+from fedswitch.testbed._mininet.run_folder import run_folder
+from fedswitch.testbed._mininet.switches import SwitchProcess
+
+ETH_P_ALL = 3
+MARKER_PROTOCOL = 253
+
+
+class Rig:
+    def __init__(self, process, switches, sockets):
+        self.process, self.switches, self.sockets = process, switches, sockets
+        self.markers_sent = 0
+        self.insert([marker_route(port) for port in sockets])
+
+    def insert(self, entries):
+        _loop.run(self.switches.insert({"rig": entries}))
+
+    def counters(self):
+        counters = _loop.run(self.switches.counters())["rig"]
+        counters["forwarded"] -= self.markers_sent
+        return counters
+
+    def exchange(self, port, frame):
+        """Every (port, frame) that comes out. A marker behind it shows when that is all."""
+        self.sockets[port].send(bytes(frame))
+        for out in self.sockets:
+            self.sockets[port].send(MARKERS[out])
+        self.markers_sent += len(self.sockets)
+        outputs = []
+        for out, sock in self.sockets.items():
+            while (reply := sock.recv(2048))[30:] != MARKERS[out][30:]:
+                outputs.append((out, reply))
+        return outputs
+
+
+def marker_route(port):
+    return finsy.P4TableEntry(
+        "routes",
+        match=finsy.P4TableMatch(destination=f"10.255.255.{port}/32"),
+        action=finsy.P4TableAction("to_port", port=port, next_mac=0),
+    )
+
+
+def ether(**fields):
+    """With both addresses given, so that Scapy never asks the network for one."""
+    return Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02", **fields)
+
+
+MARKERS = {
+    port: bytes(ether() / IP(src="10.255.255.0", dst=f"10.255.255.{port}", proto=MARKER_PROTOCOL))
+    + b"marker".ljust(26)
+    for port in range(1, 32)
+}
+
+
+def open_sockets(namespace, ports):
+    enter_namespace(namespace)
+    sockets = {}
+    for port in ports:
+        sockets[port] = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(ETH_P_ALL))
+        sockets[port].bind((f"t{port}", ETH_P_ALL))
+        sockets[port].settimeout(30)
+    return sockets
+
+
+@contextlib.contextmanager
+def process_rig(kind, port_count, pipeline=None):
+    ports = range(1, port_count + 1)
+    script = ["echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6 || true"]
+    for port in ports:
+        script.append(f"ip link add p{port} type veth peer name t{port}")
+        for end in (f"p{port}", f"t{port}"):
+            script.append(f"ethtool -K {end} tx off rx off sg off gso off gro off > /dev/null")
+            script.append(f"ip link set {end} up")
+    command = ["unshare", "--net", "sh", "-ec", "\n".join([*script, "echo ready", "exec cat"])]
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(run_folder())
+        holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        stack.enter_context(holder)
+        assert holder.stdout.readline() == b"ready\n"
+        with ThreadPoolExecutor(1) as inside:
+            sockets = inside.submit(open_sockets, holder.pid, ports).result()
+        # Until it is bound, a socket hears every interface. Nothing has been sent yet.
+        for sock in sockets.values():
+            stack.enter_context(sock)
+        names = {port: f"p{port}" for port in ports}
+        process = SwitchProcess("rig", kind, holder.pid, names, folder / "rig")
+        stack.callback(process.stop)
+        process.wait_until_listening()
+        switches = Switches({"rig": process.address}, load_pipeline(pipeline))
+        stack.callback(lambda: _loop.run(switches.close()))
+        _loop.run(switches.connect())
+        yield Rig(process, switches, sockets)

@@ -4,9 +4,8 @@
 // would copy the headers in.
 #define ORDER_CRC(result) \
     hash(result, HashAlgorithm.crc32, 32w0, \
-         { hdr.tag.version, hdr.tag.kind, hdr.tag.job, hdr.tag.incarnation, hdr.tag.round, \
-           hdr.tag.chunk, hdr.tag.attempt, hdr.tag.flags, hdr.tag.epoch, hdr.tag.token, \
-           hdr.clients.set, hdr.order.limit }, \
+         { hdr.tag.version, hdr.tag.kind, hdr.tag.job, hdr.tag.round_id, hdr.tag.turn, \
+           hdr.tag.flags, hdr.tag.epoch, hdr.tag.token, hdr.clients.set, hdr.order.limit }, \
          64w1 << 32)
 
 control Admission(inout headers_t hdr, inout metadata_t meta,
@@ -32,6 +31,7 @@ control Admission(inout headers_t hdr, inout metadata_t meta,
         meta.job.epoch = epoch;
         meta.job.aggregates = true;
         meta.job.index = index;
+        meta.job.slot = index * SLOTS_PER_JOB + (CHUNK(hdr.tag.turn) & (SLOTS_PER_JOB - 1));
         meta.job.subtree = subtree;
     }
 

@@ -31,7 +31,7 @@ control Steps(inout headers_t hdr, inout metadata_t meta, inout standard_metadat
             admission.apply(hdr, meta, standard);
             if (meta.job.aggregates && !meta.consumed
                     && hdr.tag.kind != KIND_MODEL && hdr.tag.kind != KIND_POLL) {
-                aggregation.apply(hdr, meta);
+                aggregation.apply(hdr, meta, meta.job.slot);
             }
         }
         if (!meta.consumed) {

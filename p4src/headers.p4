@@ -5,10 +5,13 @@ typedef bit<48> mac_t;
 typedef bit<SET_BITS> set_t;
 typedef bit<WORD_BITS> word_t;
 
-// job ++ incarnation ++ round. Sums of different rounds never meet.
-typedef bit<112> round_id_t;
+// These pairs are only ever compared whole, and BMv2 is slow at joining two fields.
+// incarnation ++ round. Sums of different rounds never meet.
+typedef bit<96> round_id_t;
 // chunk ++ attempt. Within a round, the greater turn takes a slot.
 typedef bit<40> turn_t;
+#define INCARNATION(round_id) round_id[95:32]
+#define CHUNK(turn) turn[39:8]
 
 header ethernet_h {
     mac_t destination;
@@ -43,10 +46,8 @@ header tag_h {
     bit<8> version;
     bit<8> kind;
     bit<16> job;
-    bit<64> incarnation;
-    bit<32> round;
-    bit<32> chunk;
-    bit<8> attempt;
+    round_id_t round_id;
+    turn_t turn;
     bit<8> flags;
     bit<16> epoch;
     bit<32> token;
@@ -86,6 +87,8 @@ struct job_t {
     port_t uplink;
     bit<16> epoch;
     bit<32> index;
+    // Where the packet's chunk is summed.
+    bit<32> slot;
     set_t subtree;
 }
 

@@ -1,8 +1,7 @@
 // Each job's current round, chunk limit and live clients. Only the server's packets set them, so
-// stray data cannot hold a slot: outside the window it passes by.
+// stray data cannot take a slot: outside the window it passes by.
 
-control Window(in headers_t hdr, in bit<32> job, in round_id_t round_id,
-               out bool inside, out set_t live) {
+control Window(in headers_t hdr, in bit<32> job, out bool inside, out set_t live) {
     @name(".job_round") register<round_id_t>(JOB_COUNT) job_round;
     @name(".job_limit") register<bit<32>>(JOB_COUNT) job_limit;
     @name(".job_live") register<set_t>(JOB_COUNT) job_live;
@@ -15,10 +14,12 @@ control Window(in headers_t hdr, in bit<32> job, in round_id_t round_id,
 
         if (hdr.order.isValid()) {
             // Incarnations are random, so any other one counts as newer.
-            bool newer_round = round_id[111:32] != current[111:32] || round_id > current;
+            bool newer_round = INCARNATION(hdr.tag.round_id) != INCARNATION(current)
+                || hdr.tag.round_id > current;
+            bool further = hdr.tag.round_id == current && hdr.order.limit >= limit;
             bool is_grant = hdr.tag.kind == KIND_GRANT;
-            if ((is_grant && newer_round) || (round_id == current && hdr.order.limit >= limit)) {
-                current = round_id;
+            if (further || (is_grant && newer_round)) {
+                current = hdr.tag.round_id;
                 limit = hdr.order.limit;
                 job_round.write(job, current);
                 job_limit.write(job, limit);
@@ -29,6 +30,6 @@ control Window(in headers_t hdr, in bit<32> job, in round_id_t round_id,
         }
 
         job_live.read(live, job);
-        inside = round_id == current && hdr.tag.chunk < limit;
+        inside = hdr.tag.round_id == current && CHUNK(hdr.tag.turn) < limit;
     }
 }

@@ -1,23 +1,41 @@
 """Turns a plan into the table entries and multicast groups of each switch."""
 
+import socket
+import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-import finsy
+from typing import NamedTuple
 
 from fedswitch._errors import InputError
 from fedswitch._wire.packets import DEFAULT_JOB, group_address, set_of
 from fedswitch.controller._plan import Plan
 from fedswitch.topologies._network import Network
 
-Entry = finsy.P4TableEntry | finsy.P4MulticastGroupEntry
-
-# v1model's ports have nine bits, and BMv2 drops what goes to the last one.
-MAX_PORT = 510
+# v1model's ports have nine bits. BMv2 drops what goes to the last, and the one before is the CPU's.
+MAX_PORT = 509
 MAX_HOPS = 254
 # Switches route on IPv4 alone, so frames between two of them carry this placeholder.
 SWITCH_MAC = "02:00:00:00:00:00"
+
+TABLES = ("routes", "jobs", "branches_in", "branches_out")
+GROUPS = "multicast groups"
+
+
+class Key(NamedTuple):
+    table: str
+    match: tuple[int, ...]
+    """The key's fields in the P4's order. A prefix is two numbers, its address and its length."""
+
+
+class Action(NamedTuple):
+    name: str
+    arguments: tuple[int, ...]
+    """In the P4's order. For a multicast group, its ports."""
+
+
+Tables = dict[Key, Action]
+DEFAULT_ROUTE = Key("routes", (0, 0))
 
 
 @dataclass(frozen=True)
@@ -25,10 +43,8 @@ class Job:
     seats: Mapping[str, int]
     """Each client's bit in the contributor set. Clients without one are only routed."""
     number: int = DEFAULT_JOB
-    region: int = 0
-    """Which of the switches' blocks of slots it uses."""
-    epoch: int = 0
-    """Changes when the routes do, so that the server measures the delay afresh."""
+    region: int | None = 0
+    """Which of the switches' blocks of slots it uses. Without one, its packets pass by."""
 
     @classmethod
     def of_all(cls, network: Network) -> "Job":
@@ -45,11 +61,26 @@ def check_ports(network: Network) -> None:
                 )
 
 
-def switch_entries(network: Network, plan: Plan, job: Job) -> dict[str, list[Entry]]:
-    """The entries of each switch on the tree. All IPv4 traffic follows that tree."""
-    # For each switch, the clients behind each of its children.
+def switch_tables(network: Network, plan: Plan, jobs: Sequence[Job]) -> dict[str, Tables]:
+    """The contents of each switch on the tree. All IPv4 traffic follows that tree."""
+    tables = {}
+    for switch, branches in _branches(network, plan).items():
+        tables[switch] = _routes(network, plan, switch, branches)
+        ports = {network.port(switch, child): clients for child, clients in branches.items()}
+        for job in jobs:
+            tables[switch][Key(GROUPS, (job.number,))] = Action("", tuple(sorted(ports)))
+            tables[switch][_host_route(group_address(job.number))] = Action(
+                "to_group", (job.number,)
+            )
+            if network.switches[switch].programmable:
+                tables[switch] |= _admission(network, plan, job, switch, ports)
+    return tables
+
+
+def _branches(network: Network, plan: Plan) -> dict[str, dict[str, list[str]]]:
+    """For each switch, the clients behind each of its children."""
     behind: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for client in network.clients:
+    for client in filter(plan.next_hop.__contains__, network.clients):
         node, hops = client, 0
         while (parent := plan.next_hop[node]) != network.server:
             behind[parent][node].append(client)
@@ -59,57 +90,46 @@ def switch_entries(network: Network, plan: Plan, job: Job) -> dict[str, list[Ent
                 f"{network.name}: client {client} is {hops} switches from the server, "
                 f"but a packet's TTL lasts for {MAX_HOPS}"
             )
-
-    entries = {}
-    for switch, branches in behind.items():
-        entries[switch] = _forwarding(network, plan, job, switch, branches)
-        if network.switches[switch].programmable:
-            entries[switch] += _admission(network, plan, job, switch, branches)
-    return entries
+    return behind
 
 
-def _forwarding(
-    network: Network, plan: Plan, job: Job, switch: str, branches: Mapping[str, list[str]]
-) -> list[Entry]:
-    def route(prefix: str, towards: str) -> Entry:
-        mac = network.hosts[towards].mac if towards in network.hosts else SWITCH_MAC
-        action = finsy.P4TableAction("to_port", port=network.port(switch, towards), next_mac=mac)
-        return _entry("routes", action, destination=prefix)
+def _host_route(ip: str) -> Key:
+    return Key("routes", (int.from_bytes(socket.inet_aton(ip), "big"), 32))
+
+
+def _routes(network: Network, plan: Plan, switch: str, branches: Mapping[str, list[str]]) -> Tables:
+    def towards(node: str) -> Action:
+        mac = network.hosts[node].mac if node in network.hosts else SWITCH_MAC
+        return Action("to_port", (network.port(switch, node), int(mac.replace(":", ""), 16)))
 
     parent = plan.next_hop[switch]
-    upwards = f"{network.hosts[parent].ip}/32" if parent == network.server else "0.0.0.0/0"
-    ports = sorted(network.port(switch, child) for child in branches)
-    to_group = finsy.P4TableAction("to_group", group=job.number)
-    return [
-        finsy.P4MulticastGroupEntry(job.number, replicas=ports),
-        _entry("routes", to_group, destination=f"{group_address(job.number)}/32"),
-        route(upwards, parent),
-        *(
-            route(f"{network.hosts[client].ip}/32", child)
-            for child, clients in branches.items()
-            for client in clients
-        ),
-    ]
+    upwards = _host_route(network.hosts[parent].ip) if parent == network.server else DEFAULT_ROUTE
+    routes = {upwards: towards(parent)}
+    for child, clients in branches.items():
+        keys = (_host_route(network.hosts[client].ip) for client in clients)
+        routes |= dict.fromkeys(keys, towards(child))
+    return routes
 
 
 def _admission(
-    network: Network, plan: Plan, job: Job, switch: str, branches: Mapping[str, list[str]]
-) -> list[Entry]:
-    entries = []
+    network: Network, plan: Plan, job: Job, switch: str, ports: Mapping[int, list[str]]
+) -> Tables:
+    tables = {}
     subtree = 0
-    for child, names in branches.items():
+    for port, names in ports.items():
         clients = set_of(job.seats[name] for name in names if name in job.seats)
         subtree |= clients
-        for table, name in (("branches_in", "accept_from"), ("branches_out", "leads_to")):
-            action = finsy.P4TableAction(name, clients=clients)
-            entries.append(_entry(table, action, job=job.number, port=network.port(switch, child)))
-    common = {"uplink": network.port(switch, plan.next_hop[switch]), "epoch": job.epoch}
-    if switch in plan.aggregators:
-        role = finsy.P4TableAction("aggregate", **common, index=job.region, subtree=subtree)
-    else:
-        role = finsy.P4TableAction("relay", **common)
-    return [*entries, _entry("jobs", role, job=job.number)]
+        tables[Key("branches_in", (job.number, port))] = Action("accept_from", (clients,))
+        tables[Key("branches_out", (job.number, port))] = Action("leads_to", (clients,))
+    parent = plan.next_hop[switch]
+    # The server sees the stamp of the last switch, so a new route rewrites only that one.
+    epoch = _epoch(plan) if parent == network.server else 0
+    role = Action("relay", (network.port(switch, parent), epoch))
+    if switch in plan.aggregators and job.region is not None:
+        role = Action("aggregate", (*role.arguments, job.region, subtree))
+    return tables | {Key("jobs", (job.number,)): role}
 
 
-def _entry(table: str, action: finsy.P4TableAction, **match: int | str) -> Entry:
-    return finsy.P4TableEntry(table, match=finsy.P4TableMatch(match), action=action)
+def _epoch(plan: Plan) -> int:
+    """A hash of the tree, so that a restarted controller finds the same one."""
+    return zlib.crc32(repr(sorted(plan.next_hop.items())).encode()) & 0xFFFF

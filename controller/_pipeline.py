@@ -10,10 +10,10 @@ from google.protobuf.text_format import ParseError
 
 from fedswitch._errors import InputError
 from fedswitch._wire.sizes import LANES, SET_BYTES
+from fedswitch.controller._entries import TABLES
 from fedswitch.p4src._compile import JSON, P4INFO
 
 _MAX_FILE_BYTES = 64 << 20
-_TABLES = ("routes", "jobs", "branches_in", "branches_out")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def load_pipeline(folder: Path | None = None) -> Pipeline:
         schema = finsy.P4Schema(folder / P4INFO, folder / JSON)
     except (ParseError, ValueError) as error:
         raise InputError(f"{folder / P4INFO}: not a P4Info text file: {error}") from error
-    for table in _TABLES:
+    for table in TABLES:
         if schema.tables.get(table) is None:
             raise InputError(f"{folder / P4INFO}: the controller needs a table named {table}")
     _check_sizes(folder / JSON)

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from fedswitch import _loop
 from fedswitch._errors import FabricError, RoundError
 from fedswitch._wire.sizes import UDP_PORT
-from fedswitch.controller._entries import Job, switch_entries
+from fedswitch.controller._entries import Job
 from fedswitch.controller._p4runtime import Switches
 from fedswitch.controller._pipeline import load_pipeline
 from fedswitch.controller._plan import Plan
+from fedswitch.controller._reconfigure import reconfigure
+from fedswitch.controller._remote import RemoteSwitches
 from fedswitch.hosts._client import ClientOptions
 from fedswitch.hosts._round import RoundRequest, RoundResult, Worker
 from fedswitch.hosts._server import ServerOptions
@@ -26,7 +27,7 @@ from fedswitch.topologies._network import Network
 class MininetFabric:
     options: FabricOptions
     live: LiveNetwork
-    switches: Switches
+    switches: RemoteSwitches
     server: Child
     clients: Mapping[str, Child]
 
@@ -50,23 +51,20 @@ class MininetFabric:
         return result
 
     def counters(self) -> dict[str, dict[str, int]]:
-        return _loop.run(self.switches.counters())
+        return self.switches.counters()
 
 
 @contextmanager
 def programmed_network(
     network: Network, plan: Plan, options: FabricOptions
-) -> Iterator[tuple[LiveNetwork, Switches]]:
+) -> Iterator[tuple[LiveNetwork, RemoteSwitches]]:
     pipeline = load_pipeline(options.pipeline)
-    entries = switch_entries(network, plan, Job.of_all(network))
-    with live_network(network, options) as live:
-        switches = Switches(live.addresses, pipeline)
-        try:
-            _loop.run(switches.connect())
-            _loop.run(switches.insert(entries))
-            yield live, switches
-        finally:
-            _loop.run(switches.close())
+    with (
+        live_network(network, options) as live,
+        RemoteSwitches(Switches(live.addresses, pipeline)) as switches,
+    ):
+        reconfigure(switches, network, plan, [Job.of_all(network)])
+        yield live, switches
 
 
 @contextmanager

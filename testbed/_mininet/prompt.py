@@ -7,7 +7,6 @@ from pathlib import Path
 from mininet.cli import CLI
 from mininet.log import setLogLevel
 
-from fedswitch import _loop
 from fedswitch.controller._plan import Plan
 from fedswitch.testbed._fabric import settle
 from fedswitch.testbed._mininet.fabric import programmed_network
@@ -21,7 +20,7 @@ def run_prompt(network: Network, plan: Plan, options: FabricOptions) -> None:
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with programmed_network(network, plan, settle(network, options)) as (live, switches):
         # Leave the switches to whichever P4Runtime client the user brings.
-        _loop.run(switches.close())
+        switches.close()
         publish(live.folder, live.addresses)
         server, ip = live.nodes[network.server].name, network.hosts[network.server].ip
         first = live.nodes[network.clients[0]].name

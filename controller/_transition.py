@@ -1,0 +1,96 @@
+"""The order in which switches change, so that a round in flight survives.
+
+No order can make a wrong sum. This one keeps the server and its clients connected throughout.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from fedswitch.controller._entries import DEFAULT_ROUTE, GROUPS, Action, Key, Tables
+from fedswitch.controller._plan import Plan
+from fedswitch.topologies._network import Network
+
+# The whole contents that some switches have next. They can be written at the same time.
+Stage = dict[str, Tables]
+
+
+@dataclass(frozen=True)
+class Transition:
+    make: list[Stage]
+    """After these, all traffic takes the new routes."""
+    tidy: list[Stage]
+    """These remove the old routes, once the packets on them have arrived."""
+
+
+def plan_transition(
+    network: Network, plan: Plan, current: Mapping[str, Tables], wanted: Mapping[str, Tables]
+) -> Transition:
+    """Only the switches in `current` are changed, and only where they differ."""
+    state = {name: tables for name, tables in current.items() if tables != wanted.get(name, {})}
+    goal = {name: wanted.get(name, {}) for name in state}
+
+    def stage(targets: Mapping[str, Tables]) -> Iterator[Stage]:
+        changes = {name: tables for name, tables in targets.items() if tables != state[name]}
+        state.update(changes)
+        if changes:
+            yield changes
+
+    def flip(names: list[str], *, upwards: bool) -> Iterator[Stage]:
+        def flipped(name: str) -> Tables:
+            keys = (key for key in goal[name] if key.table in ("routes", "jobs"))
+            return state[name] | {key: goal[name][key] for key in keys if _up(key) == upwards}
+
+        return stage({name: flipped(name) for name in names})
+
+    levels = _levels(network, plan, [name for name in state if goal[name]])
+    make = list(stage({name: _widened(network, name, state[name], goal[name]) for name in state}))
+    # A switch points at its new neighbour only once that one has a whole route: so nothing loops.
+    for names in reversed(levels):
+        make += flip(names, upwards=False)
+    for names in levels:
+        make += flip(names, upwards=True)
+    tidy = list(stage({name: _narrowed(state[name], goal[name]) for name in state}))
+    return Transition(make, [*tidy, *stage(goal)])
+
+
+def _up(key: Key) -> bool:
+    return key == DEFAULT_ROUTE or key.table == "jobs"
+
+
+def _levels(network: Network, plan: Plan, switches: list[str]) -> list[list[str]]:
+    """The switches by their distance from the server on the new tree."""
+    levels: dict[int, list[str]] = {}
+    for switch in switches:
+        depth, node = 0, switch
+        while node != network.server:
+            depth, node = depth + 1, plan.next_hop[node]
+        levels.setdefault(depth, []).append(switch)
+    return [levels[depth] for depth in sorted(levels)]
+
+
+def _widened(network: Network, switch: str, old: Tables, new: Tables) -> Tables:
+    """Everything new that can stand beside the old."""
+    # A plain switch takes multicast from any port, so two parents at once could make it loop.
+    plain_ports = {
+        network.port(switch, node)
+        for node in network.neighbours[switch]
+        if node in network.switches and not network.switches[node].programmable
+    }
+    both = new | old
+    for key in new.keys() & old.keys():
+        before, after = old[key].arguments, new[key].arguments
+        if key.table == GROUPS:
+            both[key] = Action("", tuple(sorted({*before, *(set(after) - plain_ports)})))
+        elif key.table in ("branches_in", "branches_out"):
+            both[key] = Action(new[key].name, (before[0] | after[0],))
+    return both
+
+
+def _narrowed(old: Tables, new: Tables) -> Tables:
+    """The new contents, but for the multicast ports that `_widened` held back."""
+    narrowed = dict(new)
+    for key in new:
+        if key.table == GROUPS:
+            ports = set(old[key].arguments) & set(new[key].arguments)
+            narrowed[key] = Action("", tuple(sorted(ports)))
+    return narrowed

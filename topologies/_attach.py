@@ -1,11 +1,12 @@
 """Applies the user's options to a draft: its server, its clients, rates and fixed switches."""
 
 from collections import Counter
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate, count, pairwise
 
 from fedswitch.topologies._draft import Draft, DraftHost, DraftLink
-from fedswitch.topologies._network import Network, Switch
+from fedswitch.topologies._network import Network
 from fedswitch.topologies._options import DEFAULT_CLIENTS, NetworkOptions
 
 
@@ -23,7 +24,8 @@ def complete(draft: Draft, options: NetworkOptions) -> Network:
     if options.rate_mbps is not None:
         _shape(draft, options.rate_mbps)
     _check_switches(draft, "--not-programmable", options.not_programmable)
-    draft.switches.update({name: Switch(name, False) for name in options.not_programmable})
+    for name in options.not_programmable:
+        draft.switches[name] = replace(draft.switches[name], programmable=False)
     return draft.finish(server)
 
 
@@ -72,9 +74,10 @@ def _attach_clients(draft: Draft, server: str, options: NetworkOptions) -> None:
             f"it applies to a network without clients, and this one has {len(draft.hosts) - 1:,}",
         )
     _check_switches(draft, "--clients-at", options.clients_at)
+    counts = {} if options.clients_at else draft.client_counts
     number = options.clients
     if number is None:
-        number = max(DEFAULT_CLIENTS, len(options.clients_at))
+        number = sum(counts.values()) or max(DEFAULT_CLIENTS, len(options.clients_at))
     if number < 1:
         raise draft.error("--clients", f"there must be at least one client, not {number}")
     if number < len(options.clients_at):
@@ -83,10 +86,29 @@ def _attach_clients(draft: Draft, server: str, options: NetworkOptions) -> None:
             f"it names {len(options.clients_at)} switches, but --clients is only {number}",
         )
     draft.check_size("hosts", number + 1)
-    switches = options.clients_at or _spread(draft, server, number)
+    switches = options.clients_at or _scale(counts, number) or _spread(draft, server, number)
     names = (f"h{n}" for n in count(1) if f"h{n}" != server and f"h{n}" not in draft.switches)
     for index in range(number):
         _attach(draft, next(names), switches[index % len(switches)])
+
+
+def _scale(counts: Mapping[str, int], number: int) -> list[str]:
+    """The switch of each of `number` clients, in proportion to `counts`.
+
+    With enough clients every switch keeps one, and only the rest is scaled.
+    """
+    kept = int(number >= len(counts))
+    weights = [clients - kept for clients in counts.values()]
+    if not any(weights):
+        weights = [1] * len(counts)
+    rest, total = number - kept * len(counts), sum(weights)
+    # Rounding the running total keeps the sum exact.
+    marks = [0, *(rest * running // total for running in accumulate(weights))]
+    return [
+        switch
+        for switch, (before, after) in zip(counts, pairwise(marks), strict=True)
+        for _ in range(kept + after - before)
+    ]
 
 
 def _spread(draft: Draft, server: str, number: int) -> list[str]:

@@ -46,6 +46,8 @@ class Draft:
     hosts: dict[str, DraftHost] = field(default_factory=dict)
     links: list[DraftLink] = field(default_factory=list)
     server: str | None = None
+    client_counts: dict[str, int] = field(default_factory=dict)
+    """For a source without hosts: the clients at each switch, which --clients scales."""
 
     def error(self, place: str, cause: str) -> InputError:
         return InputError(f"{self.source}: {place}: {cause}")
@@ -149,6 +151,16 @@ class Draft:
                     raise self.error(
                         f"host {name!r}", f"host {owners[address]!r} already has address {address}"
                     )
+        devices: dict[tuple[str, int], str] = {}
+        for name, switch in self.switches.items():
+            if switch.address is None:
+                continue
+            owner = devices.setdefault((switch.address, switch.device_id), name)
+            if owner != name:
+                raise self.error(
+                    f"switch {name!r}",
+                    f"switch {owner!r} is already device {switch.device_id} at {switch.address}",
+                )
 
     def finish(self, server: str) -> Network:
         """Give out the missing ports and addresses, once every client is seen to be reachable."""

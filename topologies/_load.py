@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fedswitch._errors import InputError
 from fedswitch.topologies._attach import complete
+from fedswitch.topologies._backbone import generate_backbone
 from fedswitch.topologies._draft import Draft
 from fedswitch.topologies._names import suggestion
 from fedswitch.topologies._network import Network
@@ -19,6 +20,7 @@ MAX_FILE_MIB = 64
 SCHEMES: dict[str, Callable[[str, str], Draft]] = {
     "zoo": read_zoo,
     "sndlib": read_sndlib,
+    "backbone": generate_backbone,
 }
 """Readers of `SCHEME:NAME`. Each takes the source, for messages, and the name."""
 
@@ -50,7 +52,7 @@ def _read_file(source: str) -> Draft:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_MIB * 2**20 + 1)
     except FileNotFoundError:
-        forms = [*samples(), *(f"{scheme}:NAME" for scheme in SCHEMES)]
+        forms = [*samples(), "zoo:NAME", "sndlib:NAME", "backbone:N"]
         hint = suggestion(source, samples()) or f"; give a file or one of {', '.join(forms)}"
         raise InputError(f"{source}: no such file or sample{hint}") from None
     except OSError as error:

@@ -4,12 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+Position = tuple[float, float]
+"""Longitude and latitude, in degrees."""
+
 
 @dataclass(frozen=True)
 class Switch:
     name: str
     programmable: bool = True
     """Whether it may aggregate. Every switch forwards IPv4 unicast and multicast."""
+    position: Position | None = None
+    address: str | None = None
+    """Where a switch that the user runs serves P4Runtime: `host:port` or `unix:PATH`."""
+    device_id: int = 1
 
 
 @dataclass(frozen=True)

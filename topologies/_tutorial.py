@@ -16,11 +16,14 @@ log = logging.getLogger(__name__)
 # `commands`, `runtime_json`, `cli_input` and `program` are for the tutorials' own runner.
 _TOP_KEYS = ("hosts", "switches", "links", "server")
 _HOST_KEYS = ("ip", "mac", "commands")
-_SWITCH_KEYS = ("programmable", "runtime_json", "cli_input", "program")
+_SWITCH_KEYS = ("programmable", "address", "device_id", "runtime_json", "cli_input", "program")
 
 _MS_PER_UNIT = {"": 1.0, "s": 1e3, "ms": 1.0, "us": 1e-3, "μs": 1e-3, "ns": 1e-6}
 _QUANTITY = re.compile(r"([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?)\s*([a-zμ]*)")
 _PORT = re.compile(r"(.+)-p(\d{1,9})")
+_ADDRESS = re.compile(r"unix:.+|(?:[\w.-]+|\[[\w:.%]+\]):(?P<port>[0-9]{1,5})")
+# JSON numbers are read as floats, which hold whole numbers exactly below this.
+_DEVICE_IDS = 2**53
 _MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
 
 
@@ -111,10 +114,30 @@ class _Reader:
 
     def _switch(self, name: str, value: object) -> Switch:
         place = f"switch {name!r}"
-        programmable = self._fields(place, value, _SWITCH_KEYS).get("programmable", True)
+        fields = self._fields(place, value, _SWITCH_KEYS)
+        programmable = fields.get("programmable", True)
         if not isinstance(programmable, bool):
             raise self._expected(place, "true or false for 'programmable'", programmable)
-        return Switch(name, programmable)
+        address, device_id = fields.get("address"), fields.get("device_id")
+        return Switch(
+            name,
+            programmable,
+            address=None if address is None else self._address(place, address),
+            device_id=1 if device_id is None else self._device_id(place, device_id),
+        )
+
+    def _address(self, place: str, value: object) -> str:
+        match = _ADDRESS.fullmatch(value.strip()) if isinstance(value, str) else None
+        if not match or not match[0].isprintable() or not 0 < int(match["port"] or 1) < 2**16:
+            raise self._expected(place, "an address such as 127.0.0.1:9559 or unix:PATH", value)
+        return match[0]
+
+    def _device_id(self, place: str, value: object) -> int:
+        what = "a whole number from 0 to 2^53 - 1 for 'device_id'"
+        number = self._number(place, value, what, {"": 1.0})
+        if number is None or not number.is_integer() or not 0 <= number < _DEVICE_IDS:
+            raise self._expected(place, what, value)
+        return int(number)
 
     def _host(self, name: str, value: object) -> DraftHost:
         place = f"host {name!r}"

@@ -15,7 +15,7 @@ from fedswitch.topologies._options import DEFAULT_CLIENTS, NetworkOptions
 _Command = Callable[..., None]
 
 TOPOLOGY_HELP = (
-    "TOPOLOGY is a topology.json file, zoo:NAME, sndlib:NAME, or a sample: "
+    "TOPOLOGY is a topology.json file, zoo:NAME, sndlib:NAME, backbone:N, or a sample: "
     "tree16, star16, tree64 or diamond."
 )
 

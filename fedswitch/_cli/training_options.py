@@ -7,8 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
-from fedswitch.hosts.training._spec import MODELS, SPLITS, TrainingSpec
+from fedswitch._errors import InputError
+from fedswitch.hosts.training._spec import (
+    DEFAULT_LOCAL_ACCURACY,
+    MODELS,
+    SOLVERS,
+    SPLITS,
+    TrainingSpec,
+)
 
 if TYPE_CHECKING:
     from fedswitch.hosts.training._fedavg import TrainingResult
@@ -31,8 +39,19 @@ _OPTIONS = (
     data_option,
     _spec_option("split", click.Choice(SPLITS), "Whether clients get the same mix of labels."),
     _spec_option("rounds", int, "How many times the clients' updates are averaged."),
+    _spec_option(
+        "solver",
+        click.Choice(SOLVERS),
+        "A client runs mini-batch SGD, or descends a loss corrected by the global gradient.",
+    ),
+    _spec_option(
+        "local_accuracy",
+        float,
+        "Between 0 and 1: the smaller, the more a client works in a round. "
+        f"Without it, --local-epochs for fedavg and {DEFAULT_LOCAL_ACCURACY} for dane.",
+    ),
     _spec_option("local_epochs", int, "A client's passes over its samples in a round."),
-    _spec_option("learning_rate", float, "The step size of the clients' SGD."),
+    _spec_option("learning_rate", float, "The clients' step size."),
     _spec_option("batch_size", int, "Samples in a step."),
     _spec_option("clients_per_round", int, "Draw this many clients a round. Without it, all."),
     _spec_option("seed", int, "Fixes every random choice."),
@@ -45,11 +64,23 @@ def training_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_spec(*args: Any, **options: Any) -> None:
         chosen = {field.name: options.pop(field.name) for field in fields(TrainingSpec)}
-        command(*args, spec=TrainingSpec(**chosen), **options)
+        spec = TrainingSpec(**chosen)
+        _refuse_unused(spec)
+        command(*args, spec=spec, **options)
 
     for option in reversed(_OPTIONS):
         option(with_spec)
     return with_spec
+
+
+def _refuse_unused(spec: TrainingSpec) -> None:
+    def given(name: str) -> bool:
+        return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
+
+    if spec.solver == "dane" and given("batch_size"):
+        raise InputError("--batch-size does not apply to --solver dane, which uses every sample")
+    if given("local_epochs") and (spec.solver == "dane" or spec.local_accuracy is not None):
+        raise InputError("--local-epochs does not apply with --solver dane or --local-accuracy")
 
 
 def describe_training(result: "TrainingResult") -> tuple[dict[str, object], str]:
@@ -58,12 +89,13 @@ def describe_training(result: "TrainingResult") -> tuple[dict[str, object], str]
         "rounds": result.rounds,
         "accuracy": result.accuracy,
         "accuracy_by_round": list(result.accuracy_by_round),
+        "local_iterations_by_round": list(result.local_iterations_by_round),
         "parameter_count": result.parameters.size,
         "server_link_bytes": result.server_link_bytes,
         "direct_bytes": result.direct_bytes,
         "upload_seconds": result.upload_seconds,
     }
-    share = result.server_link_bytes / result.direct_bytes
+    share = result.server_link_bytes / max(result.direct_bytes, 1)
     lines = [
         f"Test accuracy:   {result.accuracy:.1%} after round {result.rounds}",
         f"Server received: {result.server_link_bytes:,} bytes in {result.upload_seconds:.2f} s, "

@@ -1,4 +1,4 @@
-"""A client's side of federated averaging. It needs only NumPy, so that clients start quickly."""
+"""A client's side of training. It needs only NumPy, so that clients start quickly."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ import numpy as np
 
 from fedswitch._errors import InputError
 from fedswitch.hosts._round import Task, Update
+from fedswitch.hosts.training import _dane
 from fedswitch.hosts.training._data import Dataset, Samples, load_dataset
 from fedswitch.hosts.training._divergence import require_finite
-from fedswitch.hosts.training._models import features, make_model
+from fedswitch.hosts.training._models import Floats, Model, features, make_model
 from fedswitch.hosts.training._orders import Orders
 from fedswitch.hosts.training._random import Stream, generator
 from fedswitch.hosts.training._spec import TrainingSpec
@@ -19,7 +20,7 @@ from fedswitch.hosts.training._splits import split_rows
 
 @dataclass(frozen=True)
 class Learner:
-    """A worker that runs mini-batch SGD on its shard and answers with the model's change."""
+    """A worker that trains on its shard, with the solver that the server names."""
 
     index: int
     shard: Samples
@@ -27,20 +28,39 @@ class Learner:
     def __call__(self, task: Task) -> Update:
         orders = Orders(**task.settings)
         model = make_model(orders.model, self.shard.pixels, orders.classes)
-        start = np.frombuffer(task.model, "<f4")
+        solve = self._run_dane if orders.solver == "dane" else self._run_sgd
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = solve(model, np.frombuffer(task.model, "<f4"), orders)
+        require_finite(values, orders)
+        return Update(values, weight=len(self.shard))
+
+    def _run_sgd(self, model: Model, start: Floats, orders: Orders) -> Floats:
+        """The model's change."""
         parameters = start.astype(np.float32)
         rng = generator(orders.seed, Stream.BATCHES, orders.round, self.index)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for _ in range(orders.local_epochs):
-                order = rng.permutation(len(self.shard))
-                for first in range(0, len(order), orders.batch_size):
-                    batch = self.shard[order[first : first + orders.batch_size]]
-                    step = model.gradient(parameters, features(batch.images), batch.labels)
-                    step *= orders.learning_rate
-                    parameters -= step
-            change = parameters - start
-        require_finite(change, orders)
-        return Update(change, weight=len(self.shard))
+        for _ in range(orders.local_iterations):
+            order = rng.permutation(len(self.shard))
+            for first in range(0, len(order), orders.batch_size):
+                batch = self.shard[order[first : first + orders.batch_size]]
+                step = model.gradient(parameters, features(batch.images), batch.labels)
+                step *= orders.learning_rate
+                parameters -= step
+        return parameters - start
+
+    def _run_dane(self, model: Model, received: Floats, orders: Orders) -> Floats:
+        """The model's change, the gradient there and the number of iterations, joined."""
+        start, global_gradient = np.split(received, [sum(model.tensor_sizes)])
+        inputs = features(self.shard.images)
+        solution = _dane.solve(
+            lambda parameters: model.gradient(parameters, inputs, self.shard.labels),
+            start,
+            global_gradient if global_gradient.size else None,
+            step_size=orders.learning_rate,
+            local_accuracy=orders.local_accuracy,
+            max_iterations=orders.local_iterations,
+        )
+        parts = solution.change, solution.gradient, np.array([solution.iterations])
+        return np.concatenate(parts, dtype=np.float32)
 
 
 def make_learners(

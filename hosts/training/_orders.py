@@ -9,7 +9,10 @@ class Orders:
     """Counted by the training, so a round that the network repeats has the same batches."""
     model: str
     classes: int
-    local_epochs: int
+    solver: str
+    local_accuracy: float
+    local_iterations: int
+    """Passes over a client's samples: exactly this many for FedAvg, and at most for DANE."""
     learning_rate: float
     batch_size: int
     seed: int

@@ -11,7 +11,7 @@ from fedswitch.hosts.training._data import load_dataset
 from fedswitch.hosts.training._fedavg import train
 from fedswitch.hosts.training._learner import StandaloneLearner, make_learners
 from fedswitch.hosts.training._reference import float64_round
-from fedswitch.hosts.training._spec import SPLITS, TrainingSpec
+from fedswitch.hosts.training._spec import SOLVERS, SPLITS, TrainingSpec
 
 NAMES = ["h2", "h10", "h3", "h4"]
 
@@ -36,8 +36,9 @@ def test_answers_with_a_float32_change_weighted_by_its_samples(digits):
     assert [update.weight for update in updates] == [len(learner.shard) for learner in learners]
 
 
-def test_a_pickled_learner_holds_one_shard_and_needs_only_numpy(digits):
-    spec = TrainingSpec(rounds=1, model="mlp")
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_pickled_learner_holds_one_shard_and_needs_only_numpy(digits, solver):
+    spec = TrainingSpec(rounds=1, model="mlp", solver=solver)
     learner, task = make_learners(digits, spec, NAMES)["h3"], first_task(digits, spec)
     assert len(pickle.dumps(learner)) < digits.train.images.nbytes / 3
     program = (

@@ -50,6 +50,9 @@ def test_every_option_reaches_the_command(tmp_path):
         "--batch-size=-1",
         "--clients-per-round=0",
         "--seed=-1",
+        "--local-accuracy=0",
+        "--local-accuracy=1",
+        "--local-accuracy=nan",
         "--learning-rate=0",
         "--learning-rate=nan",
         "--learning-rate=inf",
@@ -59,6 +62,24 @@ def test_refuses_a_value_out_of_range(option):
     name, value = option[2:].split("=")
     with pytest.raises(InputError, match=f"{name.replace('-', ' ')} must be .*, not {value}"):
         parse(option)
+
+
+def test_the_solver_and_its_accuracy():
+    spec = parse("--solver", "dane", "--local-accuracy", "0.2")["spec"]
+    assert spec == TrainingSpec(solver="dane", local_accuracy=0.2)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--batch-size=16 --solver=dane",
+        "--local-epochs=2 --solver=dane",
+        "--local-epochs=2 --local-accuracy=0.5",
+    ],
+)
+def test_refuses_an_option_without_effect(flags):
+    with pytest.raises(InputError, match=f"{flags.split('=')[0]} does not apply"):
+        parse(*flags.split())
 
 
 def test_a_spec_refuses_an_unknown_model():
@@ -72,12 +93,13 @@ def test_the_options_load_without_numpy():
 
 
 def test_the_report_puts_the_servers_traffic_beside_direct_uploads():
-    result = TrainingResult((0.5, 0.875), np.zeros(250, np.float32), 4000, 1.5, 32000)
+    result = TrainingResult((0.5, 0.875), np.zeros(250, np.float32), 4000, 1.5, 32000, (2, 3.5))
     summary, text = describe_training(result)
     assert json.loads(json.dumps(summary)) == {
         "rounds": 2,
         "accuracy": 0.875,
         "accuracy_by_round": [0.5, 0.875],
+        "local_iterations_by_round": [2, 3.5],
         "parameter_count": 250,
         "server_link_bytes": 4000,
         "direct_bytes": 32000,

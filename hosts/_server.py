@@ -71,6 +71,10 @@ class Server:
         self._round = ServerRound(round_id, request, self._links)
         self._last_round, self.outcome = round_id, None
 
+    @property
+    def is_uploading(self) -> bool:
+        return self._round is not None and self._round.is_uploading
+
     def take_result(self) -> RoundResult:
         """The result of the round that has ended, or its error raised."""
         outcome, self.outcome = self.outcome, None

@@ -5,7 +5,7 @@ import ipaddress
 import itertools
 import secrets
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from types import TracebackType
 
 import grpc
@@ -38,6 +38,7 @@ class ServerAgent:
         self._stream_numbers = itertools.count()
         self._queues: dict[Stream, asyncio.Queue[pb.ServerMessage | None]] = {}
         self._ended = asyncio.Event()
+        self._on_upload: Callable[[], None] | None = None
 
     def __enter__(self) -> "ServerAgent":
         _loop.run(self._start())
@@ -51,7 +52,11 @@ class ServerAgent:
         else:
             _loop.run(self._stop("it was stopped early" if error else ""))
 
-    def round(self, request: RoundRequest) -> RoundResult:
+    def round(
+        self, request: RoundRequest, on_upload: Callable[[], None] | None = None
+    ) -> RoundResult:
+        """`on_upload` is called on the event loop when the first chunks are granted."""
+        self._on_upload = on_upload
         return _loop.run(self._round(request))
 
     async def _start(self) -> None:
@@ -86,6 +91,9 @@ class ServerAgent:
         return self._server.take_result()
 
     def _after_step(self) -> None:
+        if self._on_upload and self._server.is_uploading:
+            self._on_upload()
+            self._on_upload = None
         if self._server.outcome:
             self._ended.set()
 

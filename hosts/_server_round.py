@@ -84,6 +84,10 @@ class ServerRound:
         self._upload: Upload | None = None
         self._phases = self._run()
 
+    @property
+    def is_uploading(self) -> bool:
+        return self._upload is not None
+
     def poll(self, now: float) -> float:
         """Advance as far as possible, and return the next deadline."""
         self._now = now

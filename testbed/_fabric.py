@@ -1,7 +1,7 @@
 """Opens a fabric: a network with its switches programmed and its hosts running."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
@@ -9,6 +9,7 @@ from typing import Protocol
 
 from fedswitch.controller._entries import check_ports
 from fedswitch.controller._plan import Plan
+from fedswitch.controller._reconfigure import SwitchSet
 from fedswitch.hosts._round import RoundRequest, RoundResult, Worker
 from fedswitch.hosts._server_round import check_client_count
 from fedswitch.testbed._available import choose_pair
@@ -18,17 +19,25 @@ from fedswitch.topologies._network import Network
 log = logging.getLogger(__name__)
 
 # Each module has `start(network, plan, workers, options)`, a context manager for a Fabric.
-_FABRICS = {"mininet": "fedswitch.testbed._mininet.fabric"}
+_FABRICS = {"mininet": "fedswitch.testbed._mininet.fabric", "sim": "fedswitch.testbed._sim.fabric"}
 
 
 class Fabric(Protocol):
     options: FabricOptions
     """With `fabric` and `switch` naming what runs."""
 
-    def round(self, request: RoundRequest) -> RoundResult: ...
+    switches: SwitchSet
 
-    def counters(self) -> dict[str, dict[str, int]]:
-        """Each switch's counters by name."""
+    def round(
+        self, request: RoundRequest, during_upload: Callable[[], None] | None = None
+    ) -> RoundResult:
+        """`during_upload` is called once the first chunks are granted. The upload goes on."""
+
+    def is_uploading(self) -> bool:
+        """Within `during_upload`, whether the upload is still running."""
+
+    def set_links(self, delays_ms: Sequence[float], down: Collection[int]) -> None:
+        """Give each of the network's links a delay, and cut those whose index is in `down`."""
 
 
 @contextmanager

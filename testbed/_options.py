@@ -16,4 +16,6 @@ class FabricOptions:
     faults: Faults = field(default_factory=Faults)
     driver: str = "socket"
     seed: int = 0
+    changing_links: bool = False
+    """Whether `set_links` will be called."""
     timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS

@@ -116,7 +116,7 @@ def planned(command: _Command) -> _Command:
 
 def describe_fabric(fabric: "Fabric", aggregators: tuple[str, ...]) -> tuple[dict[str, Any], str]:
     """What ran and what its switches counted, for --json and as text."""
-    counters = fabric.counters()
+    counters = fabric.switches.counters()
     totals: dict[str, int] = {}
     for switch in counters.values():
         for name, count in switch.items():

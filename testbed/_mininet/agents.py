@@ -15,13 +15,13 @@ from fedswitch.testbed._mininet.processes import enter_namespace
 def serve(
     pipe: Connection, namespace: int, address: Address, options: ServerOptions, driver: str
 ) -> None:
-    """Answer each request from the pipe with the round's result or error."""
+    """Answer each request from the pipe with None when the upload starts, and then its outcome."""
     enter_namespace(namespace)
     with ServerAgent(address, options, driver) as server:
         pipe.send(None)
         while True:
             try:
-                pipe.send(server.round(pipe.recv()))
+                pipe.send(server.round(pipe.recv(), on_upload=lambda: pipe.send(None)))
             except FedswitchError as error:
                 pipe.send(error)
 

@@ -3,6 +3,7 @@
 import fcntl
 import heapq
 import itertools
+import math
 import os
 import random
 import select
@@ -30,18 +31,24 @@ class Wire:
 
 
 def carry(pipe: Connection, wires: Sequence[Wire], seed: int) -> None:
-    """Create the taps, say so, and move frames between them until killed."""
-    routes: dict[int, tuple[int, Wire]] = {}
+    """Create the taps, say so, and move frames between them until killed.
+
+    A list from the pipe gives each wire a new delay. An infinite one cuts it.
+    """
+    routes: dict[int, tuple[int, int]] = {}
     readable = select.epoll()
-    for wire in wires:
+    for number, wire in enumerate(wires):
         taps = [_open_tap(*end) for end in wire.ends]
         for tap, other in (taps, reversed(taps)):
-            routes[tap] = (other, wire)
+            routes[tap] = (other, number)
             readable.register(tap, select.EPOLLIN)
+    readable.register(pipe, select.EPOLLIN)
     pipe.send(None)
 
     rng = random.Random(seed)
     order = itertools.count()
+    delays = [wire.delay_seconds for wire in wires]
+    last_due = dict.fromkeys(routes, 0.0)
     in_flight: list[tuple[float, int, int, bytes]] = []
     while True:
         # epoll's own timeout is in whole milliseconds.
@@ -49,11 +56,19 @@ def carry(pipe: Connection, wires: Sequence[Wire], seed: int) -> None:
         select.select([readable], [], [], wait)
         now = time.monotonic()
         for tap, _ in readable.poll(0):
-            other, wire = routes[tap]
-            for frame in _read_frames(tap):
-                for lateness, copy in wire.faults.apply(frame, rng):
-                    due = now + wire.delay_seconds + lateness
-                    heapq.heappush(in_flight, (due, next(order), other, copy))
+            if tap not in routes:
+                delays = pipe.recv()
+                pipe.send(None)
+                continue
+            other, number = routes[tap]
+            frames = _read_frames(tap)
+            if delays[number] == math.inf:
+                continue
+            # Frames keep their order when the delay falls.
+            due = last_due[tap] = max(last_due[tap], now + delays[number])
+            for frame in frames:
+                for lateness, copy in wires[number].faults.apply(frame, rng):
+                    heapq.heappush(in_flight, (due + lateness, next(order), other, copy))
         while in_flight and in_flight[0][0] <= now:
             _, _, tap, frame = heapq.heappop(in_flight)
             try:

@@ -1,7 +1,8 @@
 """The whole testbed on Mininet: network, controller, server and clients."""
 
+import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -31,11 +32,30 @@ class MininetFabric:
     server: Child
     clients: Mapping[str, Child]
 
-    def round(self, request: RoundRequest) -> RoundResult:
+    def round(
+        self, request: RoundRequest, during_upload: Callable[[], None] | None = None
+    ) -> RoundResult:
         try:
             self.server.pipe.send(request)
         except OSError as error:
             raise FabricError("the server's process has ended") from error
+        while (result := self._next_answer()) is None:
+            if during_upload:
+                during_upload()
+        return result
+
+    def is_uploading(self) -> bool:
+        return not self.server.pipe.poll()
+
+    def set_links(self, delays_ms: Sequence[float], down: Collection[int]) -> None:
+        assert self.options.changing_links, "only the delay line can change a link"
+        assert self.live.line
+        self.live.line.pipe.send(
+            [math.inf if index in down else ms / 1000 for index, ms in enumerate(delays_ms)]
+        )
+        self.live.line.receive()
+
+    def _next_answer(self) -> RoundResult | None:
         # The server has deadlines of its own. Should it freeze, the clients' run out.
         attended_at = time.monotonic()
         while not self.server.pipe.poll(1):
@@ -44,14 +64,11 @@ class MininetFabric:
             elif time.monotonic() > attended_at + 2 * self.options.timeout_seconds:
                 raise FabricError("the server's process does not respond")
         try:
-            result: RoundResult = self.server.receive()
+            answer: RoundResult | None = self.server.receive()
         except RoundError as error:
             deaths = [switch.cause_of_death() for switch in self.live.switches.values()]
             raise RoundError("; ".join(filter(None, [str(error), *deaths]))) from None
-        return result
-
-    def counters(self) -> dict[str, dict[str, int]]:
-        return self.switches.counters()
+        return answer
 
 
 @contextmanager

@@ -39,13 +39,14 @@ class _TapLink(VethLink):  # type: ignore[misc]
         pass
 
 
-@dataclass(frozen=True)
+@dataclass
 class LiveNetwork:
     mininet: Any
     nodes: dict[str, Any]
     """Mininet's node for each name in the topology."""
     switches: dict[str, SwitchProcess]
     folder: Path
+    line: Child | None = None
 
     @property
     def addresses(self) -> dict[str, str]:
@@ -100,7 +101,10 @@ def _add_nodes(network: Network, live: LiveNetwork, stack: ExitStack) -> None:
 def _add_links(
     network: Network, options: FabricOptions, live: LiveNetwork, stack: ExitStack
 ) -> None:
-    shapings = [Shaping(link, options.faults.on(link), probe_kernel()) for link in network.links]
+    shapings = [
+        Shaping(link, options.faults.on(link), probe_kernel(), options.changing_links)
+        for link in network.links
+    ]
     ends = {link: ((link.a, link.port_a), (link.b, link.port_b)) for link in network.links}
     wires = [
         Wire(
@@ -112,9 +116,9 @@ def _add_links(
         if shaping.needs_wire
     ]
     if wires:
-        line = Child("the delay line", carry, wires, options.seed)
-        stack.callback(line.stop)
-        line.receive()
+        live.line = Child("the delay line", carry, wires, options.seed)
+        stack.callback(live.line.stop)
+        live.line.receive()
 
     scripts = {name: ["ip link set lo up"] for name in live.nodes}
     for shaping in shapings:

@@ -25,11 +25,12 @@ def run_prompt(network: Network, plan: Plan, options: FabricOptions) -> None:
         server, ip = live.nodes[network.server].name, network.hosts[network.server].ip
         first = live.nodes[network.clients[0]].name
         count = len(network.clients)
+        # The prompt replaces a word that names a node by its address, unless it is quoted.
         print(
             f"Aggregators: {', '.join(plan.aggregators) or 'none'}. To train, start a client with "
             f"each index below {count}, in the order of the hosts, and then the server:\n"
-            f"  {first} fedswitch client --server {ip} --index 0 &\n"
-            f"  {server} fedswitch server --listen {ip} --clients {count} --multicast\n"
+            f"  {first} fedswitch 'client' --server {ip} --index 0 &\n"
+            f"  {server} fedswitch 'server' --listen {ip} --clients {count} --multicast\n"
             "`make shell SWITCH=NAME` opens p4runtime-shell. `exit` takes the testbed down.",
             flush=True,
         )

@@ -32,11 +32,12 @@ class Shaping:
     link: Link
     faults: Faults
     kernel: Kernel
+    changing: bool
 
     @property
     def needs_wire(self) -> bool:
         """Whether the user-space delay line carries this link, with its delay and faults."""
-        if self.faults != Faults(loss=self.faults.loss):
+        if self.changing or self.faults != Faults(loss=self.faults.loss):
             return True
         if self.kernel.netem:
             return False

@@ -134,7 +134,7 @@ def test_the_agents_train_at_the_prompt():
             f"{name} fedswitch client --server {ip} --index {index} &"
             for index, name in enumerate(network.clients)
         ),
-        f"{network.server} fedswitch server --listen {ip} --clients {count} --multicast --rounds 3",
+        f"{network.server} fedswitch 'server' --listen {ip} --clients {count} --multicast",
     ]
     prompt = start("run", "diamond")
     # Mininet passes waiting input on to the running command, so each line waits for the prompt.

@@ -47,7 +47,7 @@ def test_three_levels_give_numpys_integer_sum(options, faults):
     plan = make_plan(network)
     with open_fabric(network, plan, workers, replace(options, faults=faults)) as fabric:
         result = fabric.round(RoundRequest(network.clients, [100_000]))
-        counters = fabric.counters()
+        counters = fabric.switches.counters()
     assert_exact(result, rows)
     assert len(plan.aggregators) == 7
     assert all(counters[switch]["merged"] >= 300 for switch in plan.aggregators)

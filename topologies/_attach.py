@@ -1,18 +1,24 @@
 """Applies the user's options to a draft: its server, its clients, rates and fixed switches."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, count, pairwise
 
 from fedswitch.topologies._draft import Draft, DraftHost, DraftLink
+from fedswitch.topologies._names import some_of
 from fedswitch.topologies._network import Network
 from fedswitch.topologies._options import DEFAULT_CLIENTS, NetworkOptions
+
+log = logging.getLogger(__name__)
 
 
 def complete(draft: Draft, options: NetworkOptions) -> Network:
     """Turn a reader's draft into a checked network. The draft is used up."""
     draft.check()
+    if draft.keep_one_component:
+        _keep_component(draft, options.server)
     had_hosts = bool(draft.hosts)
     server = _place_server(draft, options.server)
     if not had_hosts or options.clients is not None or options.clients_at:
@@ -27,6 +33,24 @@ def complete(draft: Draft, options: NetworkOptions) -> Network:
     for name in options.not_programmable:
         draft.switches[name] = replace(draft.switches[name], programmable=False)
     return draft.finish(server)
+
+
+def _keep_component(draft: Draft, server: str | None) -> None:
+    if server is not None and server not in draft.switches:
+        raise draft.unknown("--server", server)
+    kept = max(draft.components(), key=len) if server is None else draft.reachable(server)
+    if dropped := [name for name in draft.switches if name not in kept]:
+        log.warning(
+            "%s: the network is not connected; kept the %s part (%d of %d switches), dropped %s",
+            draft.source,
+            "largest" if server is None else "server's",
+            len(kept),
+            len(draft.switches),
+            some_of(dropped),
+        )
+        draft.dropped = frozenset(dropped)
+        draft.switches = {name: one for name, one in draft.switches.items() if name in kept}
+        draft.links = [link for link in draft.links if link.a in kept]
 
 
 def _place_server(draft: Draft, asked: str | None) -> str:

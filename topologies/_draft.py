@@ -48,11 +48,16 @@ class Draft:
     server: str | None = None
     client_counts: dict[str, int] = field(default_factory=dict)
     """For a source without hosts: the clients at each switch, which --clients scales."""
+    keep_one_component: bool = False
+    """For a source without hosts: whether switches that cannot reach the server are dropped."""
+    dropped: frozenset[str] = frozenset()
 
     def error(self, place: str, cause: str) -> InputError:
         return InputError(f"{self.source}: {place}: {cause}")
 
     def unknown(self, place: str, name: str) -> InputError:
+        if name in self.dropped:
+            return self.error(place, f"no path leads from {name!r} to the server's switch")
         hint = suggestion(name, (*self.switches, *self.hosts))
         return self.error(place, f"unknown node {name!r}{hint}")
 
@@ -60,17 +65,25 @@ class Draft:
         if number > LIMITS[kind]:
             raise self.error(kind, f"{number:,} {kind} are more than the limit of {LIMITS[kind]:,}")
 
-    def reachable(self, start: str) -> set[str]:
+    def components(self) -> Iterator[set[str]]:
         neighbours: dict[str, list[str]] = {name: [] for name in (*self.switches, *self.hosts)}
         for link in self.links:
             neighbours[link.a].append(link.b)
             neighbours[link.b].append(link.a)
-        seen, stack = {start}, [start]
-        while stack:
-            fresh = set(neighbours[stack.pop()]) - seen
-            seen |= fresh
-            stack += fresh
-        return seen
+        done: set[str] = set()
+        for start in neighbours:
+            if start in done:
+                continue
+            seen, stack = {start}, [start]
+            while stack:
+                fresh = set(neighbours[stack.pop()]) - seen
+                seen |= fresh
+                stack += fresh
+            done |= seen
+            yield seen
+
+    def reachable(self, start: str) -> set[str]:
+        return next(nodes for nodes in self.components() if start in nodes)
 
     def check(self) -> None:
         """Refuse what no option could repair."""

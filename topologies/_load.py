@@ -7,9 +7,14 @@ from fedswitch._errors import InputError
 from fedswitch.topologies._attach import complete
 from fedswitch.topologies._backbone import generate_backbone
 from fedswitch.topologies._draft import Draft
+from fedswitch.topologies._gml import read_gml
+from fedswitch.topologies._graphml import read_graphml
 from fedswitch.topologies._names import suggestion
 from fedswitch.topologies._network import Network
+from fedswitch.topologies._node_link import read_node_link
 from fedswitch.topologies._options import NetworkOptions
+from fedswitch.topologies._sndlib import read_sndlib_native, read_sndlib_xml
+from fedswitch.topologies._syntax import parse_json, parse_xml
 from fedswitch.topologies._topohub import read_sndlib, read_zoo
 from fedswitch.topologies._tutorial import read_tutorial
 
@@ -24,8 +29,33 @@ SCHEMES: dict[str, Callable[[str, str], Draft]] = {
 }
 """Readers of `SCHEME:NAME`. Each takes the source, for messages, and the name."""
 
+
+def _read_json(source: str, data: bytes) -> Draft:
+    document = parse_json(source, data, number=str)
+    if isinstance(document, dict):
+        keys = {key.strip().lower() for key in document}
+        if "nodes" in keys and "switches" not in keys:
+            return read_node_link(source, document)
+    return read_tutorial(source, parse_json(source, data, number=float))
+
+
+def _read_xml(source: str, data: bytes) -> Draft:
+    root = parse_xml(source, data)
+    readers = {"graphml": read_graphml, "network": read_sndlib_xml}
+    if root.tag not in readers:
+        raise InputError(
+            f"{source}: {root.place}: expected <graphml> or SNDlib's <network>, "
+            f"not <{root.tag[:80]}>"
+        )
+    return readers[root.tag](source, root)
+
+
 FORMATS: dict[str, Callable[[str, bytes], Draft]] = {
-    ".json": read_tutorial,
+    ".json": _read_json,
+    ".graphml": _read_xml,
+    ".gml": read_gml,
+    ".xml": _read_xml,
+    ".txt": read_sndlib_native,
 }
 """Readers of files, by suffix. Each takes the source, for messages, and the file's bytes."""
 
@@ -62,5 +92,7 @@ def _read_file(source: str) -> Draft:
     # A pipe has no suffix.
     suffix = path.suffix.lower() or ".json"
     if suffix not in FORMATS:
-        raise InputError(f"{source}: unknown format {suffix!r}; expected {' or '.join(FORMATS)}")
+        raise InputError(
+            f"{source}: unknown format {suffix!r}; expected one of {', '.join(FORMATS)}"
+        )
     return FORMATS[suffix](source, data)

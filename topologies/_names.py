@@ -1,7 +1,7 @@
-"""Messages about names that a user mistyped."""
+"""Messages about names: those that a user mistyped, and long lists."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def close_names(name: str, known: Iterable[str], cutoff: float = 0.6) -> list[str]:
@@ -17,3 +17,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of an error message: the known names that are close to `name`, if any."""
     matches = close_names(name, known)
     return f"; did you mean {' or '.join(map(repr, matches))}?" if matches else ""
+
+
+def some_of(names: Sequence[str], shown: int = 3) -> str:
+    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(map(repr, names[:shown])) + rest

@@ -1,21 +1,13 @@
 """Reads the Topology Zoo and SNDlib networks that the topohub package ships."""
 
-import logging
-from collections.abc import Iterable
 from importlib.resources import files
-from itertools import count
 
 import topohub
 
 from fedswitch._errors import InputError
-from fedswitch.topologies._draft import Draft, DraftLink
+from fedswitch.topologies._draft import Draft
+from fedswitch.topologies._graph import Graph
 from fedswitch.topologies._names import suggestion
-from fedswitch.topologies._network import Switch
-
-log = logging.getLogger(__name__)
-
-FIBRE_KM_PER_MS = 200.0
-ASSUMED_DELAY_MS = 1.0
 
 
 def read_zoo(source: str, name: str) -> Draft:
@@ -36,38 +28,14 @@ def _read(source: str, group: str, name: str) -> Draft:
     if name.casefold() not in known:
         hint = suggestion(name, known.values()) or "; https://www.topohub.org lists them"
         raise InputError(f"{source}: no such network{hint}")
-    graph = topohub.get(f"{group}/{known[name.casefold()]}")
-    nodes = graph["nodes"]
-    labels = _unique_names(node["name"] for node in nodes)
-    names = {node["id"]: label for node, label in zip(nodes, labels, strict=True)}
-    # topohub takes every position for degrees, but whole numbers throughout are a drawing's pixels.
-    drawn = all(float(value).is_integer() for node in nodes for value in node["pos"])
-    if drawn:
-        log.warning(
-            "%s: its coordinates are not geographic, so every link gets a delay of %g ms",
-            source,
-            ASSUMED_DELAY_MS,
-        )
-    links = [
-        DraftLink(
-            f"link {number}",
-            names[edge["source"]],
-            names[edge["target"]],
-            delay_ms=ASSUMED_DELAY_MS if drawn else edge["dist"] / FIBRE_KM_PER_MS,
-        )
-        for number, edge in enumerate(graph["edges"], 1)
-    ]
-    return Draft(source, {label: Switch(label) for label in labels}, links=links)
-
-
-def _unique_names(labels: Iterable[str]) -> list[str]:
-    """Number the repeats (London, London-2), and drop commas, which separate names in options."""
-    plain = [" ".join(label.replace(",", " ").split()) or "unnamed" for label in labels]
-    reserved = set(plain)
-    names: dict[str, None] = {}
-    for label in plain:
-        numbered = (f"{label}-{n}" for n in count(2) if f"{label}-{n}" not in reserved)
-        name = next(numbered) if label in names else label
-        reserved.add(name)
-        names[name] = None
-    return list(names)
+    stored, graph = topohub.get(f"{group}/{known[name.casefold()]}"), Graph(source)
+    points = {}
+    for number, node in enumerate(stored["nodes"], 1):
+        graph.add_node(f"node {number}", str(node["id"]), {"name": node["name"]})
+        points[str(node["id"])] = float(node["pos"][0]), float(node["pos"][1])
+    # topohub takes every position for degrees, so the lengths in a drawing mean nothing.
+    geographic = graph.add_points(points)
+    for number, edge in enumerate(stored["edges"], 1):
+        length = {"dist": str(edge["dist"])} if geographic else {}
+        graph.add_link(f"link {number}", str(edge["source"]), str(edge["target"]), length)
+    return graph.draft()

@@ -3,13 +3,14 @@
 import json
 import logging
 import re
-from collections import Counter
 from ipaddress import IPv4Interface
 
 from fedswitch._errors import InputError
 from fedswitch.topologies._draft import Draft, DraftHost, DraftLink
 from fedswitch.topologies._names import close_names
 from fedswitch.topologies._network import Switch
+from fedswitch.topologies._quantities import A_DELAY, MS_PER_UNIT, NO_UNIT, parse_quantity
+from fedswitch.topologies._syntax import JsonObject
 
 log = logging.getLogger(__name__)
 
@@ -18,8 +19,6 @@ _TOP_KEYS = ("hosts", "switches", "links", "server")
 _HOST_KEYS = ("ip", "mac", "commands")
 _SWITCH_KEYS = ("programmable", "address", "device_id", "runtime_json", "cli_input", "program")
 
-_MS_PER_UNIT = {"": 1.0, "s": 1e3, "ms": 1.0, "us": 1e-3, "μs": 1e-3, "ns": 1e-6}
-_QUANTITY = re.compile(r"([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?)\s*([a-zμ]*)")
 _PORT = re.compile(r"(.+)-p(\d{1,9})")
 _ADDRESS = re.compile(r"unix:.+|(?:[\w.-]+|\[[\w:.%]+\]):(?P<port>[0-9]{1,5})")
 # JSON numbers are read as floats, which hold whole numbers exactly below this.
@@ -27,26 +26,8 @@ _DEVICE_IDS = 2**53
 _MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
 
 
-class _Object(dict[str, object]):
-    """A JSON object that remembers repeated keys, of which `json` would keep the last silently."""
-
-    def __init__(self, pairs: list[tuple[str, object]]) -> None:
-        super().__init__(pairs)
-        self.repeated = [key for key, n in Counter(key for key, _ in pairs).items() if n > 1]
-
-
-def read_tutorial(source: str, data: bytes) -> Draft:
-    try:
-        # As floats, integers of any length reach the range checks.
-        document = json.loads(data, object_pairs_hook=_Object, parse_int=float)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{source}: line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}"
-        ) from None
-    except UnicodeDecodeError as error:
-        raise InputError(f"{source}: byte {error.start}: not Unicode; save it as UTF-8") from None
-    except RecursionError:
-        raise InputError(f"{source}: the JSON is nested too deeply for a topology") from None
+def read_tutorial(source: str, document: object) -> Draft:
+    """The document's numbers are floats, so that integers of any length reach the range checks."""
     return _Reader(source).read(document)
 
 
@@ -83,8 +64,8 @@ class _Reader:
             shown = f"{value:g}" if isinstance(value, float) else json.dumps(value)[:80]
         return self.draft.error(place, f"expected {what}, not {shown}")
 
-    def _object(self, place: str, value: object) -> _Object:
-        if not isinstance(value, _Object):
+    def _object(self, place: str, value: object) -> JsonObject:
+        if not isinstance(value, JsonObject):
             raise self._expected(place, "an object", value)
         if value.repeated:
             raise self.draft.error(place, f"{value.repeated[0]!r} appears twice")
@@ -109,7 +90,7 @@ class _Reader:
         if isinstance(value, dict | list):
             self.draft.check_size(kind, len(value))
         if isinstance(value, list):  # The tutorials' older form has only names.
-            value = _Object([(self._name(kind, name), None) for name in value])
+            value = JsonObject([(self._name(kind, name), None) for name in value])
         return {self._name(kind, name): node for name, node in self._object(kind, value).items()}
 
     def _switch(self, name: str, value: object) -> Switch:
@@ -134,7 +115,7 @@ class _Reader:
 
     def _device_id(self, place: str, value: object) -> int:
         what = "a whole number from 0 to 2^53 - 1 for 'device_id'"
-        number = self._number(place, value, what, {"": 1.0})
+        number = self._number(place, value, what, NO_UNIT)
         if number is None or not number.is_integer() or not 0 <= number < _DEVICE_IDS:
             raise self._expected(place, what, value)
         return int(number)
@@ -170,9 +151,9 @@ class _Reader:
             raise self._expected(place, "[node, node], then optionally delay, rate and loss", value)
         first, second, delay, rate, loss = value + [None] * (5 - len(value))
         (a, port_a), (b, port_b) = self._end(place, first), self._end(place, second)
-        delay_ms = self._number(place, delay, 'a delay such as 5, "5ms" or "100us"', _MS_PER_UNIT)
-        rate_mbps = self._number(place, rate, "a rate as a number of Mbit/s, or null", {"": 1.0})
-        lost = self._number(place, loss, "a loss as a probability such as 0.02", {"": 1.0})
+        delay_ms = self._number(place, delay, A_DELAY, MS_PER_UNIT)
+        rate_mbps = self._number(place, rate, "a rate as a number of Mbit/s, or null", NO_UNIT)
+        lost = self._number(place, loss, "a loss as a probability such as 0.02", NO_UNIT)
         return DraftLink(place, a, b, port_a, port_b, delay_ms or 0.0, rate_mbps, lost or 0.0)
 
     def _end(self, place: str, value: object) -> tuple[str, int | None]:
@@ -188,7 +169,7 @@ class _Reader:
     ) -> float | None:
         if value is None or isinstance(value, float):
             return value
-        match = _QUANTITY.fullmatch(value.strip().casefold()) if isinstance(value, str) else None
-        if not match or match[2] not in units:
+        number = parse_quantity(value, units) if isinstance(value, str) else None
+        if number is None:
             raise self._expected(place, what, value)
-        return float(match[1]) * units[match[2]]
+        return number

@@ -15,8 +15,8 @@ from fedswitch.topologies._options import DEFAULT_CLIENTS, NetworkOptions
 _Command = Callable[..., None]
 
 TOPOLOGY_HELP = (
-    "TOPOLOGY is a topology.json file, zoo:NAME, sndlib:NAME, backbone:N, or a sample: "
-    "tree16, star16, tree64 or diamond."
+    "TOPOLOGY is a file (topology.json, GraphML, GML, SNDlib or node-link JSON), zoo:NAME, "
+    "sndlib:NAME, backbone:N[:DISTRIBUTION], or a sample: tree16, star16, tree64 or diamond."
 )
 
 

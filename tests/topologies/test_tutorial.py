@@ -186,7 +186,7 @@ def test_faults_name_the_file_the_place_and_the_cause(load, changes, message):
     [
         (b"", "line 1, column 1: not valid JSON"),
         (b'{"links": []\n"switches": {}}', "line 2, column 1: not valid JSON"),
-        (b'{"caf\xe9": 1}', "byte 5: not Unicode"),
+        (b'{"caf\xe9": 1}', "byte 5: cannot be decoded"),
         (b"[]", "top level: expected an object"),
         (b'{"switches": {}}', "top level: the key 'links' is missing"),
         (b'{"switches": {"s1": {}, "s1": {}}, "links": []}', "switches: 's1' appears twice"),
@@ -199,11 +199,11 @@ def test_malformed_files(load, content, message):
 
 
 def test_sources_that_cannot_be_read(tmp_path):
-    (tmp_path / "net.txt").write_text("{}")
+    (tmp_path / "net.csv").write_text("{}")
     for source, message in [
         ("tree61", "no such file or sample; did you mean 'tree"),
         (tmp_path, "cannot be read"),
-        (tmp_path / "net.txt", "unknown format '.txt'"),
+        (tmp_path / "net.csv", "unknown format '.csv'"),
     ]:
         with pytest.raises(InputError, match=message):
             load_network(str(source))

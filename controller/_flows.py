@@ -35,7 +35,7 @@ class FlowTree:
             stack += [(child, len(rows), depth + 1) for child in children[name]]
             rows.append(row)
         names, parents, depths = zip(*rows, strict=True)
-        attached = Counter(next_hop[client] for client in network.clients)
+        attached = Counter(map(next_hop.get, network.clients))
         return cls(
             names,
             parents,

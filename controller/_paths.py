@@ -47,6 +47,8 @@ class PathFinder:
 
     def paths(self, source: str) -> Iterator[Path]:
         """Every loop-free path from `source` to the target, cheapest first."""
+        if source not in self._remaining:
+            return
         fastest = [source]
         while fastest[-1] != self._target:
             fastest.append(self._next[fastest[-1]])

@@ -4,13 +4,17 @@ The greedy loop is lines 2-9 of Algorithm 2 in Ji et al., "Online Scheduling of 
 with In-Network Aggregation and Flow Routing". Unlike the paper's, it stops at zero gain.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedswitch._errors import InputError
+from fedswitch._plugins import is_plugin, load_plugin
 from fedswitch.controller._exact import place_exact
 from fedswitch.controller._flows import SERVER, FlowTree
+
+Placement = Callable[[FlowTree, int], list[str]]
 
 _Counts = NDArray[np.int64]
 
@@ -28,11 +32,39 @@ def place_psi(tree: FlowTree, budget: int) -> list[str]:
     return _grow(tree, budget, lambda _, depth_above: (depth_above == 0).astype(np.int64))
 
 
-PLACEMENTS: dict[str, Callable[[FlowTree, int], list[str]]] = {
+PLACEMENTS: dict[str, Placement] = {
     "greedy": place_greedy,
     "exact": place_exact,
     "psi": place_psi,
 }
+
+
+def find_placement(name: str) -> Placement:
+    """One of `PLACEMENTS`, or the user's own rule as FILE.py:NAME."""
+    if name in PLACEMENTS:
+        return PLACEMENTS[name]
+    if not is_plugin(name):
+        raise InputError(
+            f"--placement: {name!r} is not one of {', '.join(PLACEMENTS)}, or FILE.py:NAME"
+        )
+    rule = load_plugin("--placement", name)
+    return lambda tree, budget: checked_aggregators(name, rule((tree, budget)), tree, budget)
+
+
+def checked_aggregators(rule: str, names: object, tree: FlowTree, budget: int) -> list[str]:
+    """What a user's rule returned, if it is a placement on this tree."""
+    if isinstance(names, str | Mapping) or not isinstance(names, Collection):
+        raise InputError(f"{rule}: expected a list of switch names, not {names!r:.60}")
+    programmable = dict(zip(tree.names, tree.programmable, strict=True))
+    for name in names:
+        if not isinstance(name, str) or name not in programmable:
+            raise InputError(f"{rule}: it chose {name!r:.60}, which is not a switch on the routes")
+        if not programmable[name]:
+            raise InputError(f"{rule}: it chose {name!r}, which is not programmable")
+    chosen = list(dict.fromkeys(names))
+    if len(chosen) > budget:
+        raise InputError(f"{rule}: it chose {len(chosen)} switches, but the budget is {budget}")
+    return chosen
 
 
 def _grow(tree: FlowTree, budget: int, worth: Callable[[_Counts, _Counts], _Counts]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from fedswitch._errors import InputError
 from fedswitch.controller._flows import FlowTree
-from fedswitch.controller._placement import PLACEMENTS
+from fedswitch.controller._placement import find_placement
 from fedswitch.controller._plan import Plan
 from fedswitch.controller._routing import Routes, find_candidates, select_routes
 from fedswitch.topologies._names import suggestion
@@ -25,14 +25,13 @@ def make_plan(
     """
     if budget is not None and budget < 0:
         raise InputError(f"--budget: it must be 0 or more, not {budget}")
-    if placement not in PLACEMENTS:
-        raise InputError(f"--placement: {placement!r} is not one of {', '.join(PLACEMENTS)}")
+    place = find_placement(placement)
     if aggregators is not None and placement != "greedy":
         raise InputError("--placement does not apply when --aggregators places them by hand")
     routes = select_routes(find_candidates(network))
     tree = FlowTree.of(network, routes.next_hop)
     if aggregators is None:
-        aggregators = PLACEMENTS[placement](tree, len(tree.names) if budget is None else budget)
+        aggregators = place(tree, len(tree.names) if budget is None else budget)
     elif fault := _fault(network, routes, aggregators, budget):
         raise InputError(f"{network.name}: --aggregators: {fault}")
     return assemble_plan(network, routes, tree, aggregators)

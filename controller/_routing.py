@@ -4,7 +4,7 @@ with In-Network Aggregation and Flow Routing", followed by a step that makes the
 
 import heapq
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
@@ -21,8 +21,10 @@ CANDIDATES = 4
 MAX_CANDIDATE_HOPS = 20_000_000
 """Bounds the memory that candidates take, which on a long chain grows with its length squared."""
 
-# Delays are compared in whole nanoseconds, so that 0.1 + 0.2 ties with 0.3.
-_NS_PER_MS = 1_000_000
+NS_PER_MS = 1_000_000
+"""Delays are compared in whole nanoseconds, so that 0.1 + 0.2 ties with 0.3."""
+
+Solver = Callable[[Sequence[Sequence[float]]], list[int]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Candidates:
     network: Network
     paths: Mapping[str, tuple[Path, ...]]
     """For each switch that has clients, paths from it to the server's switch."""
+    clients: Mapping[str, str]
+    """The switch of each client that can reach the server."""
 
     @cached_property
     def link_index(self) -> Mapping[tuple[str, str], int]:
@@ -41,16 +45,21 @@ class Candidates:
             for ends in ((link.a, link.b), (link.b, link.a))
         }
 
+    def path_delays(self, delays_ns: NDArray[np.int64]) -> list[int]:
+        """The delay of every path up to the server itself, in the order of `paths`."""
+        links, starts = self._links
+        return np.add.reduceat(delays_ns[links], starts).tolist() if len(links) else []
+
     @cached_property
-    def links(self) -> Mapping[str, list[NDArray[np.intp]]]:
-        """The same paths, as indices into the network's links."""
-        return {
-            switch: [
-                np.array([self.link_index[hop] for hop in pairwise(path)], dtype=np.intp)
-                for path in paths
-            ]
-            for switch, paths in self.paths.items()
-        }
+    def _links(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """All the paths' links end to end, and where each path starts."""
+        links: list[int] = []
+        starts = []
+        for paths in self.paths.values():
+            for path in paths:
+                starts.append(len(links))
+                links += map(self.link_index.__getitem__, pairwise((*path, self.network.server)))
+        return np.array(links, dtype=np.intp), np.array(starts, dtype=np.intp)
 
 
 @dataclass(frozen=True)
@@ -64,15 +73,44 @@ class Routes:
 
 def find_candidates(network: Network) -> Candidates:
     """The fastest loop-free paths under the network's own delays, fewer hops breaking ties."""
+    clients = {client: network.switch_of(client) for client in network.clients}
+    return Candidates(network, _search(network, dict.fromkeys(clients.values()), ()), clients)
+
+
+def avoid_failures(candidates: Candidates, failed: Collection[int]) -> Candidates:
+    """The candidates without these links. A switch that loses a path gets its best ones anew."""
+    network, index = candidates.network, candidates.link_index
+    if index[network.server, network.switch_of(network.server)] in failed:
+        return Candidates(network, {}, {})
+    linked = {host: at for host, at in candidates.clients.items() if index[host, at] not in failed}
+    paths = {switch: candidates.paths[switch] for switch in linked.values()}
+    broken = [
+        switch
+        for switch, offered in paths.items()
+        if any(index[hop] in failed for path in offered for hop in pairwise(path))
+    ]
+    if broken:
+        paths |= _search(network, broken, failed)
+    return Candidates(
+        network,
+        {switch: offered for switch, offered in paths.items() if offered},
+        {host: at for host, at in linked.items() if paths[at]},
+    )
+
+
+def _search(
+    network: Network, sources: Iterable[str], failed: Collection[int]
+) -> dict[str, tuple[Path, ...]]:
     graph = nx.Graph()
     graph.add_nodes_from(network.switches)
-    for link, delay_ns in zip(network.links, _nanoseconds(network, None).tolist(), strict=True):
-        if link.a in network.switches and link.b in network.switches:
+    delays_ns = nanoseconds(network, None).tolist()
+    for index, link in enumerate(network.links):
+        if link.a in network.switches and link.b in network.switches and index not in failed:
             # A path has fewer hops than there are switches, so hops never outweigh a nanosecond.
-            graph.add_edge(link.a, link.b, weight=delay_ns * len(network.switches) + 1)
+            graph.add_edge(link.a, link.b, weight=delays_ns[index] * len(network.switches) + 1)
     finder = PathFinder(graph, network.switch_of(network.server))
     paths, hops = {}, 0
-    for switch in dict.fromkeys(map(network.switch_of, network.clients)):
+    for switch in sources:
         paths[switch] = tuple(islice(finder.paths(switch), CANDIDATES))
         hops += sum(map(len, paths[switch]))
         if hops > MAX_CANDIDATE_HOPS:
@@ -80,60 +118,13 @@ def find_candidates(network: Network) -> Candidates:
                 f"{network.name}: the clients' candidate paths add up to more than the limit of "
                 f"{MAX_CANDIDATE_HOPS:,} hops"
             )
-    return Candidates(network, paths)
+    return paths
 
 
-def select_routes(
-    candidates: Candidates, delays_ms: ArrayLike | None = None, current: Routes | None = None
-) -> Routes:
-    """Route each client over its fastest candidate, or faster.
-
-    `delays_ms` has one delay for each of the network's links, in order, and defaults to their own.
-    Ties go to the `current` routes, and then to fewer hops.
-    """
-    delays_ns = _nanoseconds(candidates.network, delays_ms)
-    costs = [
-        _costs(
-            paths,
-            [int(delays_ns[links].sum()) for links in candidates.links[switch]],
-            current.chosen.get(switch) if current else None,
-        )
-        for switch, paths in candidates.paths.items()
-    ]
-    chosen = {
-        switch: paths[choice]
-        for (switch, paths), choice in zip(candidates.paths.items(), _solve(costs), strict=True)
-    }
-    return _make_tree(candidates, chosen, delays_ns.tolist(), current.next_hop if current else {})
-
-
-def _nanoseconds(network: Network, delays_ms: ArrayLike | None) -> NDArray[np.int64]:
-    if delays_ms is None:
-        delays_ms = [link.delay_ms for link in network.links]
-    delays = np.asarray(delays_ms, dtype=np.float64)
-    if delays.shape != (len(network.links),) or not np.all(np.isfinite(delays) & (delays >= 0)):
-        raise ValueError(f"expected {len(network.links)} finite delays, none of them negative")
-    return np.array(np.rint(delays * _NS_PER_MS), dtype=np.int64)
-
-
-def _costs(paths: Sequence[Path], delays_ns: Sequence[int], current: Path | None) -> list[float]:
-    """One switch's coefficients in the LP: each path's delay beyond that of the fastest.
-
-    The paper raises the number of paths to the power of the delay, which overflows. The LP
-    separates by client, so the delay itself has the same optimum. A preference worth less than a
-    nanosecond makes that optimum unique, and so integral.
-    """
-    preferred = sorted(paths, key=lambda path: (path != current, len(path)))
-    return [
-        delay - min(delays_ns) + preferred.index(path) / len(paths)
-        for path, delay in zip(paths, delays_ns, strict=True)
-    ]
-
-
-def _solve(costs: Sequence[Sequence[float]]) -> list[int]:
+def solve_lp(costs: Sequence[Sequence[float]]) -> list[int]:
     """The paper's problem P'(t,1), with one row for all the clients of a switch."""
     sizes = [len(row) for row in costs]
-    if max(sizes) == 1:
+    if max(sizes, default=1) == 1:
         return [0] * len(costs)
     # CVXPY takes a second to import, which a network without alternative paths need not pay.
     import cvxpy as cp
@@ -149,6 +140,59 @@ def _solve(costs: Sequence[Sequence[float]]) -> list[int]:
     return [int(row.argmax()) for row in np.split(share.value, starts[1:-1])]
 
 
+def solve_by_row(costs: Sequence[Sequence[float]]) -> list[int]:
+    """The same optimum in closed form, as no constraint of the LP joins two rows."""
+    return [row.index(min(row)) for row in costs]
+
+
+def select_routes(
+    candidates: Candidates,
+    delays_ms: ArrayLike | None = None,
+    current: Routes | None = None,
+    solve: Solver = solve_lp,
+) -> Routes:
+    """Route each client over its fastest candidate, or faster.
+
+    `delays_ms` has one delay for each of the network's links, in order, and defaults to their own.
+    Ties go to the `current` routes, and then to fewer hops.
+    """
+    delays_ns = nanoseconds(candidates.network, delays_ms)
+    sums = iter(candidates.path_delays(delays_ns))
+    costs = [
+        _costs(paths, list(islice(sums, len(paths))), current.chosen.get(switch) if current else ())
+        for switch, paths in candidates.paths.items()
+    ]
+    chosen = {
+        switch: paths[choice]
+        for (switch, paths), choice in zip(candidates.paths.items(), solve(costs), strict=True)
+    }
+    return _make_tree(candidates, chosen, delays_ns.tolist(), current.next_hop if current else {})
+
+
+def nanoseconds(network: Network, delays_ms: ArrayLike | None) -> NDArray[np.int64]:
+    if delays_ms is None:
+        delays_ms = [link.delay_ms for link in network.links]
+    delays = np.asarray(delays_ms, dtype=np.float64)
+    if delays.shape != (len(network.links),) or not np.all(np.isfinite(delays) & (delays >= 0)):
+        raise ValueError(f"expected {len(network.links)} finite delays, none of them negative")
+    return np.array(np.rint(delays * NS_PER_MS), dtype=np.int64)
+
+
+def _costs(paths: Sequence[Path], delays_ns: Sequence[int], current: Path | None) -> list[float]:
+    """One switch's coefficients in the LP: each path's delay beyond that of the fastest.
+
+    The paper raises the number of paths to the power of the delay, which overflows. The LP
+    separates by client, so the delay itself has the same optimum. A preference worth less than a
+    nanosecond makes that optimum unique, and so integral.
+    """
+    preferred = sorted(paths, key=lambda path: (path != current, len(path)))
+    fastest = min(delays_ns)
+    return [
+        delay - fastest + preferred.index(path) / len(paths)
+        for path, delay in zip(paths, delays_ns, strict=True)
+    ]
+
+
 def _make_tree(
     candidates: Candidates,
     chosen: Mapping[str, Path],
@@ -159,9 +203,9 @@ def _make_tree(
 
     The paper lets paths meet and part again, and then its placement objective is not submodular.
     """
-    network = candidates.network
+    server, index = candidates.network.server, candidates.link_index
     hops = {hop for path in chosen.values() for hop in pairwise(path)}
-    hops.update((host, network.switch_of(host)) for host in network.hosts)
+    hops.add((server, candidates.network.switch_of(server)))
     union = defaultdict(list)
     for a, b in hops:
         union[a].append(b)
@@ -170,7 +214,7 @@ def _make_tree(
     parent: dict[str, str] = {}
     delay_to_server: dict[str, int] = {}
     # By delay, then by departures from the current tree, then by hops; names settle the rest.
-    queue = [(0, 0, 0, network.server, network.server)]
+    queue = [(0, 0, 0, server, server)]
     while queue:
         delay, changes, length, node, towards = heapq.heappop(queue)
         if node in parent:
@@ -178,14 +222,23 @@ def _make_tree(
         parent[node], delay_to_server[node] = towards, delay
         for other in union[node]:
             if other not in parent:
-                farther = delay + delays_ns[candidates.link_index[other, node]]
+                farther = delay + delays_ns[index[other, node]]
                 changed = changes + (current.get(other) != node)
                 heapq.heappush(queue, (farther, changed, length + 1, other, node))
 
+    slowest = max(
+        (delay_to_server[hop[1]] + delays_ns[index[hop]] for hop in candidates.clients.items()),
+        default=0,
+    )
+    return Routes(chosen, pruned(candidates, parent), slowest / NS_PER_MS)
+
+
+def pruned(candidates: Candidates, parent: Mapping[str, str]) -> dict[str, str]:
+    """The clients' own links, and the part of a tree of switches that leads on from them."""
     next_hop: dict[str, str] = {}
-    for node in network.clients:
-        while node != network.server and node not in next_hop:
+    for client, node in candidates.clients.items():
+        next_hop[client] = node
+        while node != candidates.network.server and node not in next_hop:
             next_hop[node] = parent[node]
             node = parent[node]
-    slowest = max(delay_to_server[client] for client in network.clients)
-    return Routes(chosen, next_hop, slowest / _NS_PER_MS)
+    return next_hop

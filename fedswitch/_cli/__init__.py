@@ -9,6 +9,7 @@ import click
 from fedswitch._cli.agents import client, server
 from fedswitch._cli.doctor import doctor
 from fedswitch._cli.network import plan, topo
+from fedswitch._cli.replay import replay
 from fedswitch._cli.rounds import aggregate, train
 from fedswitch._cli.testbed import run, stop
 from fedswitch._errors import FedswitchError
@@ -17,7 +18,7 @@ cli = click.Group(
     "fedswitch",
     help="In-network aggregation for federated learning.",
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
-    commands=[aggregate, client, doctor, plan, run, server, stop, topo, train],
+    commands=[aggregate, client, doctor, plan, replay, run, server, stop, topo, train],
 )
 click.version_option(package_name="fedswitch")(cli)
 

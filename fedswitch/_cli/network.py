@@ -86,7 +86,7 @@ def plan_options(command: _Command) -> _Command:
         "--placement",
         default="greedy",
         metavar="RULE",
-        help="How to choose them: greedy, exact or psi.",
+        help="How to choose them: greedy, exact, psi, or your own rule as FILE.py:NAME.",
     )
     @_names_option("--aggregators", "Choose them by hand.")
     @functools.wraps(command)

@@ -1,0 +1,113 @@
+"""`replay`, and the options that every command with an online controller shares."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from fedswitch._cli.network import TOPOLOGY_HELP, network_options
+from fedswitch._cli.output import json_option, show
+from fedswitch.topologies._network import Network
+
+if TYPE_CHECKING:
+    from fedswitch.controller._online._replay import ReplayResult
+
+POLICY_HELP = "oca, paper, eager, L-P, L-N, R-P, R-N, G, or your own as FILE.py:NAME."
+TRACE_HELP = "A CSV file, a folder of RTT series or latency matrices, or the word synthetic."
+
+
+def control_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `config_file`, `budget`, `placement` and `seed`."""
+    options = [
+        click.option(
+            "--config", "config_file", metavar="FILE", help="Weights and constants: TOML or JSON."
+        ),
+        click.option(
+            "--budget",
+            type=int,
+            metavar="M",
+            help="The most switches that may aggregate.  [default: no limit]",
+        ),
+        click.option(
+            "--placement",
+            default="greedy",
+            metavar="RULE",
+            help="How to choose them: greedy, exact, psi, or your own rule as FILE.py:NAME.",
+        ),
+        click.option("--seed", default=0, metavar="N", help="Seeds the trace and the policies."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.command(epilog=TOPOLOGY_HELP)
+@network_options
+@click.option("--trace", "source", required=True, metavar="PATH", help=TRACE_HELP)
+@click.option("--policy", default="oca", metavar="A,B", help=f"Any of {POLICY_HELP}")
+@click.option("--slots", default=100, metavar="T", help="How many slots to replay.")
+@control_options
+@json_option
+def replay(
+    network: Network,
+    source: str,
+    policy: str,
+    slots: int,
+    config_file: str | None,
+    budget: int | None,
+    placement: str,
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Compare control policies on a trace of link delays."""
+    from tqdm import tqdm
+
+    from fedswitch.controller._online import _replay, load_config
+    from fedswitch.topologies._traces import load_trace
+
+    policies = [name.strip() for name in policy.split(",")]
+    _replay.check_size(network, len(policies), slots)
+    config = load_config(config_file)
+    trace = load_trace(source, network, slots=slots, seed=seed)
+    with tqdm(total=slots, unit="slot", disable=None, leave=False) as progress:
+        result = _replay.replay(
+            network,
+            trace,
+            policies,
+            config,
+            slots=slots,
+            seed=seed,
+            budget=budget,
+            placement=placement,
+            after_slot=progress.update,
+        )
+    show(as_json, as_object(result), as_text(result))
+
+
+def as_object(result: "ReplayResult") -> dict[str, object]:
+    return {
+        "trace": result.trace_label,
+        "synthetic": result.synthetic,
+        "slots": result.slots,
+        "policies": {name: asdict(summary) for name, summary in result.summaries().items()},
+    }
+
+
+def as_text(result: "ReplayResult") -> str:
+    summaries = result.summaries()
+    terms = ["compute", "traffic", "delay", "switching"]
+    rows = [["policy", "total cost", *terms, "rounds", "reconfigurations", "ms a slot"]]
+    for name, summary in summaries.items():
+        costs = (f"{cost:,.2f}" for cost in (summary.total_cost, *asdict(summary.costs).values()))
+        counts = (f"{count:,}" for count in (summary.rounds, summary.reconfigurations))
+        rows.append([name, *costs, *counts, f"{1000 * summary.decision_seconds:.1f}"])
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = [f"{result.network.name}, {result.slots:,} slots, trace: {result.trace_label}", ""]
+    lines += ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+    lines += [
+        f"{name} missed {summary.rounds_missed:,} rounds: no client could reach the server."
+        for name, summary in summaries.items()
+        if summary.rounds_missed
+    ]
+    return "\n".join(lines)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from fedswitch._cli.network import TOPOLOGY_HELP, network_options
 from fedswitch._cli.output import json_option, show
+from fedswitch._cli.report import report_option
 from fedswitch.topologies._network import Network
 
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ def control_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--policy", default="oca", metavar="A,B", help=f"Any of {POLICY_HELP}")
 @click.option("--slots", default=100, metavar="T", help="How many slots to replay.")
 @control_options
+@report_option
 @json_option
 def replay(
     network: Network,
@@ -58,6 +61,7 @@ def replay(
     budget: int | None,
     placement: str,
     seed: int,
+    report: Path | None,
     as_json: bool,
 ) -> None:
     """Compare control policies on a trace of link delays."""
@@ -83,6 +87,10 @@ def replay(
             after_slot=progress.update,
         )
     show(as_json, as_object(result), as_text(result))
+    if report:
+        from fedswitch._report import write_replay_report
+
+        write_replay_report(report, result)
 
 
 def as_object(result: "ReplayResult") -> dict[str, object]:

@@ -15,6 +15,7 @@ from fedswitch._cli.fabric_options import (
 )
 from fedswitch._cli.network import TOPOLOGY_HELP, network_options
 from fedswitch._cli.output import json_option, show
+from fedswitch._cli.report import report_option
 from fedswitch._cli.training_options import describe_training, training_options
 from fedswitch.controller._plan import Plan
 from fedswitch.hosts.training._spec import TrainingSpec
@@ -93,6 +94,7 @@ def aggregate(
 @driver_option
 @timeout_option
 @fabric_options
+@report_option
 @json_option
 def train(
     network: Network,
@@ -100,6 +102,7 @@ def train(
     data: Path | None,
     plan: Plan,
     options: FabricOptions,
+    report: Path | None,
     as_json: bool,
 ) -> None:
     """Train a classifier by federated averaging, through the switches."""
@@ -117,3 +120,8 @@ def train(
         summary, ran = describe_fabric(fabric, plan.aggregators)
     trained, text = describe_training(result)
     show(as_json, summary | trained, f"{ran}\n{text}")
+    if report:
+        from fedswitch._report import write_training_report
+
+        pair = {"fabric": summary["fabric"], "switch": summary["switch"]}
+        write_training_report(report, network, plan, spec, result, data=data, **pair)

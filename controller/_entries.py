@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fedswitch._errors import InputError
-from fedswitch._wire.packets import DEFAULT_JOB, group_address, set_of
+from fedswitch._wire.packets import group_address, set_of
+from fedswitch._wire.sizes import DEFAULT_JOB
 from fedswitch.controller._plan import Plan
 from fedswitch.topologies._network import Network
 

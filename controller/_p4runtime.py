@@ -76,8 +76,8 @@ class Switches:
         names = self.addresses if names is None else names
         await self._on_each(names, "accept the controller", open_session, seconds)
 
-    async def close(self) -> None:
-        await asyncio.gather(*map(self._close, list(self._sessions)))
+    async def close(self, names: Iterable[str] | None = None) -> None:
+        await asyncio.gather(*map(self._close, list(self._sessions if names is None else names)))
 
     async def write(self, updates: Mapping[str, Sequence[p4r.Update]]) -> None:
         async def write_batches(name: str) -> None:

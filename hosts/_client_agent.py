@@ -10,13 +10,11 @@ from fedswitch import _loop
 from fedswitch._errors import RoundError
 from fedswitch._wire import control_pb2 as pb
 from fedswitch._wire.drivers import load_driver
+from fedswitch._wire.rpc import CONTROL_SERVICE, GRPC_OPTIONS
 from fedswitch._wire.sizes import UDP_PORT
 from fedswitch.hosts._client import Client, ClientOptions
-from fedswitch.hosts._pump import GRPC_METHOD, GRPC_OPTIONS, GRPC_SERVICE, Pump, udp_socket
+from fedswitch.hosts._pump import Pump, udp_socket
 from fedswitch.hosts._round import Task, Update, Worker, attempt
-
-# A client may start before its server, and should find it soon after it is up.
-_RECONNECT = [("grpc.initial_reconnect_backoff_ms", 200), ("grpc.max_reconnect_backoff_ms", 1000)]
 
 
 def run_client(options: ClientOptions, worker: Worker, driver: str = "socket") -> int:
@@ -54,7 +52,7 @@ class _ClientAgent:
         now = asyncio.get_running_loop().time()
         self._client = Client(self._options, sock.getsockname()[1], self._driver, now)
         self._pump = Pump(self._client, sock, self._outgoing.put_nowait, self._after_step)
-        self._channel = grpc.aio.insecure_channel(f"ipv4:{target}", GRPC_OPTIONS + _RECONNECT)
+        self._channel = grpc.aio.insecure_channel(f"ipv4:{target}", GRPC_OPTIONS)
         self._session = asyncio.create_task(self._run_session())
         self._pump.step()
 
@@ -88,7 +86,7 @@ class _ClientAgent:
 
     async def _run_session(self) -> None:
         call = self._channel.stream_stream(
-            f"/{GRPC_SERVICE}/{GRPC_METHOD}",
+            f"/{CONTROL_SERVICE}/Session",
             pb.ClientMessage.SerializeToString,
             pb.ServerMessage.FromString,
         )(wait_for_ready=True)

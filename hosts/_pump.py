@@ -15,14 +15,6 @@ _BUFFER_BYTES = 8 << 20
 _READ_BATCH = 256
 _TTL = 255
 
-# Proxies cannot reach a testbed, and bandwidth probes would add traffic to every message.
-GRPC_OPTIONS = [
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.so_reuseport", 0),
-]
-GRPC_SERVICE, GRPC_METHOD = "fedswitch.v1.Control", "Session"
-
 
 def udp_socket(address: Address, *, group_via: str | None = None) -> socket.socket:
     """A socket bound to `address`: a multicast group, if `group_via` is the local address."""

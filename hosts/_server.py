@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from fedswitch._errors import FedswitchError, InputError, RoundError
 from fedswitch._wire import control_pb2 as pb
-from fedswitch._wire.packets import DEFAULT_JOB, Driver, Packet, RoundId, group_address, seats_in
-from fedswitch._wire.sizes import FORMAT_VERSION, UDP_PORT
+from fedswitch._wire.packets import Driver, Packet, RoundId, group_address, seats_in
+from fedswitch._wire.sizes import DEFAULT_JOB, FORMAT_VERSION, UDP_PORT
 from fedswitch.hosts._machine import Address, Output
 from fedswitch.hosts._round import RoundRequest, RoundResult
 from fedswitch.hosts._server_round import ServerLinks, ServerRound

@@ -15,8 +15,9 @@ from fedswitch import _loop
 from fedswitch._errors import FedswitchError, InputError
 from fedswitch._wire import control_pb2 as pb
 from fedswitch._wire.drivers import load_driver
+from fedswitch._wire.rpc import CONTROL_SERVICE, GRPC_OPTIONS
 from fedswitch.hosts._machine import Address
-from fedswitch.hosts._pump import GRPC_METHOD, GRPC_OPTIONS, GRPC_SERVICE, Pump, udp_socket
+from fedswitch.hosts._pump import Pump, udp_socket
 from fedswitch.hosts._round import RoundRequest, RoundResult
 from fedswitch.hosts._server import Outgoing, Server, ServerOptions, Stream
 
@@ -65,7 +66,7 @@ class ServerAgent:
         session = grpc.stream_stream_rpc_method_handler(
             self._session, pb.ClientMessage.FromString, pb.ServerMessage.SerializeToString
         )
-        handler = grpc.method_handlers_generic_handler(GRPC_SERVICE, {GRPC_METHOD: session})
+        handler = grpc.method_handlers_generic_handler(CONTROL_SERVICE, {"Session": session})
         self._grpc = grpc.aio.server(handlers=[handler], options=GRPC_OPTIONS)
         target = "{}:{}".format(*self.address)
         try:

@@ -11,6 +11,7 @@
 #include "aggregation.p4"
 #include "forwarding.p4"
 #include "pruning.p4"
+#include "probing.p4"
 
 control Steps(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
     @name(".dropped_truncated") counter(1, CounterType.packets) dropped_truncated;
@@ -19,23 +20,28 @@ control Steps(inout headers_t hdr, inout metadata_t meta, inout standard_metadat
     Admission() admission;
     Aggregation() aggregation;
     Forwarding() forwarding;
+    Probing() probing;
 
     apply {
         if (standard.parser_error != error.NoError) {
             meta.consumed = true;
             dropped_truncated.count(0);
-        } else if (!hdr.ipv4.isValid()) {
+        } else if (hdr.ipv4.isValid()) {
+            if (hdr.clients.isValid()) {
+                admission.apply(hdr, meta, standard);
+                if (meta.job.aggregates && !meta.consumed
+                        && hdr.tag.kind != KIND_MODEL && hdr.tag.kind != KIND_POLL) {
+                    aggregation.apply(hdr, meta, meta.job.slot);
+                }
+            }
+            if (!meta.consumed) {
+                forwarding.apply(hdr, meta, standard);
+            }
+        } else if (hdr.probe.isValid()) {
+            probing.apply(hdr.probe, meta, standard);
+        } else {
             meta.consumed = true;
             dropped_not_ipv4.count(0);
-        } else if (hdr.clients.isValid()) {
-            admission.apply(hdr, meta, standard);
-            if (meta.job.aggregates && !meta.consumed
-                    && hdr.tag.kind != KIND_MODEL && hdr.tag.kind != KIND_POLL) {
-                aggregation.apply(hdr, meta, meta.job.slot);
-            }
-        }
-        if (!meta.consumed) {
-            forwarding.apply(hdr, meta, standard);
         }
         if (meta.consumed) {
             mark_to_drop(standard);

@@ -19,6 +19,13 @@ header ethernet_h {
     bit<16> ether_type;
 }
 
+header probe_h {
+    // Of the switch that sends it.
+    bit<16> port;
+    bit<8> leg;
+    bit<48> microseconds;
+}
+
 header ipv4_h {
     bit<4> version;
     bit<4> ihl;
@@ -72,6 +79,7 @@ header order_h {
 
 struct headers_t {
     ethernet_h ethernet;
+    probe_h probe;
     ipv4_h ipv4;
     udp_h udp;
     tag_h tag;

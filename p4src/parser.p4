@@ -9,8 +9,14 @@ parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
         packet.extract(hdr.ethernet);
         transition select(hdr.ethernet.ether_type) {
             ETHER_TYPE_IPV4: ipv4;
+            ETHER_TYPE_PROBE: probe;
             default: accept;
         }
+    }
+
+    state probe {
+        packet.extract(hdr.probe);
+        transition accept;
     }
 
     state ipv4 {
@@ -24,7 +30,7 @@ parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta,
     state udp {
         packet.extract(hdr.udp);
         transition select(hdr.udp.destination_port) {
-            UDP_PORT: tag;
+            UDP_PORT .. LAST_UDP_PORT: tag;
             default: accept;
         }
     }

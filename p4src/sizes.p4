@@ -23,9 +23,15 @@
 #define JOB_ENTRY_COUNT 256
 #define BRANCH_COUNT 4096
 
-// Upstream and downstream packets both go to this UDP port.
+// Upstream and downstream packets both go to this UDP port. Further servers on the same host
+// take the ports after it, up to the last.
 #define UDP_PORT 17990
+#define LAST_UDP_PORT 17999
 #define FORMAT_VERSION 1
+
+// The controller's probes: the port that leads to it, and 0x88B5, the IEEE's type for experiments.
+#define CPU_PORT 510
+#define ETHER_TYPE_PROBE 34997
 
 // Upstream: a sum, and the answer to a poll.
 #define KIND_DATA 1

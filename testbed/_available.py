@@ -9,7 +9,7 @@ from fedswitch._errors import InputError
 
 BMV2 = "simple_switch_grpc"
 # Best first.
-PAIRS = (("mininet", "bmv2"),)
+PAIRS = (("mininet", "bmv2"), ("mininet", "embedded"), ("sim", "embedded"))
 
 # Each program that the Mininet fabric runs, and its package on Debian and Ubuntu.
 MININET_PROGRAMS = {

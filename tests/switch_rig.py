@@ -1,41 +1,73 @@
-"""One real switch process in a namespace of its own, with a raw socket on each port."""
+"""One switch to test: a process with a raw socket on each port, or the embedded one in this one."""
 
 import contextlib
 import socket
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import finsy
+import pytest
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 
 from fedswitch import _loop
 from fedswitch.controller._p4runtime import Switches
-from fedswitch.controller._pipeline import load_pipeline
+from fedswitch.controller._pipeline import Pipeline, load_pipeline
+from fedswitch.testbed._embedded.service import Service
 from fedswitch.testbed._mininet.processes import enter_namespace
 from fedswitch.testbed._mininet.run_folder import run_folder
 from fedswitch.testbed._mininet.switches import SwitchProcess
 
 ETH_P_ALL = 3
 MARKER_PROTOCOL = 253
+RIGS = [
+    pytest.param("bmv2", marks=[pytest.mark.bmv2, pytest.mark.mininet]),
+    pytest.param("embedded", marks=pytest.mark.mininet),
+    "in-process",
+]
 
 
 class Rig:
-    def __init__(self, process, switches, sockets):
-        self.process, self.switches, self.sockets = process, switches, sockets
+    def __init__(self, switches):
+        self.switches = switches
+        self.address = switches.addresses["rig"]
         self.markers_sent = 0
-        self.insert([marker_route(port) for port in sockets])
 
     def insert(self, entries):
         _loop.run(self.switches.insert({"rig": entries}))
 
     def counters(self):
         counters = _loop.run(self.switches.counters())["rig"]
-        counters["forwarded"] -= self.markers_sent
+        if self.markers_sent:
+            counters["forwarded"] -= self.markers_sent
         return counters
+
+
+class InProcessRig(Rig):
+    """It needs no root: P4Runtime goes over gRPC, and frames by function call."""
+
+    def __init__(self, switches, service, sent):
+        super().__init__(switches)
+        self.service, self.sent = service, sent
+
+    def exchange(self, port, frame):
+        self.sent.clear()
+        self.service.receive([(port, bytes(frame))])
+        return sorted(self.sent, key=lambda output: output[0])
+
+
+class ProcessRig(Rig):
+    def __init__(self, switches, process, sockets):
+        super().__init__(switches)
+        self.process, self.sockets = process, sockets
+        self.marked = False
 
     def exchange(self, port, frame):
         """Every (port, frame) that comes out. A marker behind it shows when that is all."""
+        if not self.marked:
+            self.insert([marker_route(out) for out in self.sockets])
+            self.marked = True
         self.sockets[port].send(bytes(frame))
         for out in self.sockets:
             self.sockets[port].send(MARKERS[out])
@@ -101,7 +133,39 @@ def process_rig(kind, port_count, pipeline=None):
         process = SwitchProcess("rig", kind, holder.pid, names, folder / "rig")
         stack.callback(process.stop)
         process.wait_until_listening()
-        switches = Switches({"rig": process.address}, load_pipeline(pipeline))
-        stack.callback(lambda: _loop.run(switches.close()))
+        switches = stack.enter_context(connected(process.address, pipeline))
+        yield ProcessRig(switches, process, sockets)
+
+
+@contextlib.contextmanager
+def connected(address, pipeline):
+    """`pipeline` is a folder, a Pipeline, or None for our own."""
+    loaded = pipeline if isinstance(pipeline, Pipeline) else load_pipeline(pipeline)
+    switches = Switches({"rig": address}, loaded)
+    try:
         _loop.run(switches.connect())
-        yield Rig(process, switches, sockets)
+        yield switches
+    finally:
+        _loop.run(switches.close())
+
+
+@contextlib.contextmanager
+def in_process_rig(port_count, pipeline=None):
+    sent = []
+    service = Service(1, lambda port, frame: 0 < port <= port_count and sent.append((port, frame)))
+    server = service.grpc_server()
+    with tempfile.TemporaryDirectory() as folder:
+        address = f"unix:{folder}/rig.sock"
+        server.add_insecure_port(address)
+        server.start()
+        try:
+            with connected(address, pipeline) as switches:
+                yield InProcessRig(switches, service, sent)
+        finally:
+            server.stop(None)
+
+
+def open_rig(kind, port_count, pipeline=None):
+    if kind == "in-process":
+        return in_process_rig(port_count, pipeline)
+    return process_rig(kind, port_count, pipeline)

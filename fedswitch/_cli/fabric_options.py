@@ -23,7 +23,7 @@ _Command = Callable[..., None]
 _BEST = "  [default: the best available]"
 
 
-def _check_timeout(context: click.Context, option: click.Parameter, seconds: float) -> float:
+def check_seconds(context: click.Context, option: click.Parameter, seconds: float) -> float:
     if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
         raise click.BadParameter(f"must be above 0 and at most {MAX_TIMEOUT_SECONDS:g}")
     return seconds
@@ -40,7 +40,7 @@ timeout_option = click.option(
     "timeout_seconds",
     default=DEFAULT_TIMEOUT_SECONDS,
     metavar="SECONDS",
-    callback=_check_timeout,
+    callback=check_seconds,
     help="The longest wait without progress.",
 )
 fabric_option = click.option(
@@ -48,18 +48,19 @@ fabric_option = click.option(
     type=click.Choice(sorted({fabric for fabric, _ in PAIRS})),
     help="What carries the packets." + _BEST,
 )
+pipeline_option = click.option(
+    "--pipeline",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Your own compiled P4, as `make p4` writes it.",
+)
 _OPTIONS = (
     click.option(
         "--switch",
         type=click.Choice(sorted({switch for _, switch in PAIRS})),
         help="What runs the P4 program." + _BEST,
     ),
-    click.option(
-        "--pipeline",
-        type=click.Path(exists=True, file_okay=False, path_type=Path),
-        metavar="DIR",
-        help="Your own compiled P4, as `make p4` writes it.",
-    ),
+    pipeline_option,
     *(
         click.option(f"--{fault}", default=0.0, metavar="P", help=f"Chance that a link {does}.")
         for fault, does in (

@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 
 from fedswitch._wire.sizes import DEFINES
 
-DEFAULT_JOB = 1
-
 
 class Kind(IntEnum):
     DATA = DEFINES["KIND_DATA"]

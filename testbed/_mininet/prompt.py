@@ -10,7 +10,7 @@ from mininet.log import setLogLevel
 from fedswitch.controller._plan import Plan
 from fedswitch.testbed._fabric import settle
 from fedswitch.testbed._mininet.fabric import programmed_network
-from fedswitch.testbed._mininet.run_folder import publish
+from fedswitch.testbed._mininet.run_folder import controller_address, publish
 from fedswitch.testbed._options import FabricOptions
 from fedswitch.topologies._network import Network
 
@@ -21,7 +21,7 @@ def run_prompt(network: Network, plan: Plan, options: FabricOptions) -> None:
     with programmed_network(network, plan, settle(network, options)) as (live, switches):
         # Leave the switches to whichever P4Runtime client the user brings.
         switches.close()
-        publish(live.folder, live.addresses)
+        publish(live.folder, network, live.addresses, options.pipeline)
         server, ip = live.nodes[network.server].name, network.hosts[network.server].ip
         first = live.nodes[network.clients[0]].name
         count = len(network.clients)
@@ -31,6 +31,7 @@ def run_prompt(network: Network, plan: Plan, options: FabricOptions) -> None:
             f"each index below {count}, in the order of the hosts, and then the server:\n"
             f"  {first} fedswitch 'client' --server {ip} --index 0 &\n"
             f"  {server} fedswitch 'server' --listen {ip} --clients {count} --multicast\n"
+            f"With `make controller` running, add --controller {controller_address(live.folder)}\n"
             "`make shell SWITCH=NAME` opens p4runtime-shell. `exit` takes the testbed down.",
             flush=True,
         )

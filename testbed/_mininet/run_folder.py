@@ -2,20 +2,23 @@
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import psutil
 
 from fedswitch._errors import FabricError, FedswitchError, InputError
+from fedswitch.topologies._network import Network
 
 _PREFIX = "testbed-"
-_ADDRESSES = "switches.json"
+_RECORD = "testbed.json"
 _STOP_SECONDS = 20
 
 
@@ -33,11 +36,11 @@ def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
         os.close(handle)
 
 
-def running() -> dict[Path, int]:
-    """Each live testbed's folder and process id. Folders of dead ones are removed."""
+def running() -> list[Path]:
+    """Each live testbed's folder. Folders of dead ones are removed."""
     if not _root().is_dir():
-        return {}
-    live = {}
+        return []
+    live = []
     try:
         with _locked(_root()):
             for folder in sorted(_root().glob(f"{_PREFIX}[0-9]*-*")):
@@ -45,7 +48,7 @@ def running() -> dict[Path, int]:
                     with _locked(folder, fcntl.LOCK_NB):
                         shutil.rmtree(folder)
                 except BlockingIOError:
-                    live[folder] = int(folder.name.split("-")[1])
+                    live.append(folder)
     except PermissionError as error:
         raise InputError("testbeds belong to root: run the command with sudo") from error
     return live
@@ -67,21 +70,49 @@ def run_folder() -> Iterator[Path]:
                 shutil.rmtree(folder)
 
 
-def publish(folder: Path, addresses: Mapping[str, str]) -> None:
-    """Mark this testbed as one that stays up, for `make shell` and `fedswitch stop`."""
-    (folder / _ADDRESSES).write_text(json.dumps(dict(addresses)), encoding="utf-8")
+@dataclass(frozen=True)
+class Testbed:
+    """A testbed that stays up, as the controller, `make shell` and `fedswitch stop` find it."""
+
+    folder: str
+    pid: int
+    network: str
+    addresses: dict[str, str]
+    pipeline: str | None
 
 
-def _published() -> dict[Path, int]:
-    return {folder: pid for folder, pid in running().items() if (folder / _ADDRESSES).exists()}
+def fingerprint(network: Network) -> str:
+    """Covers what table entries depend on, so a rate or a delay may differ."""
+    ports = [(link.a, link.port_a, link.b, link.port_b) for link in network.links]
+    return hashlib.sha256(repr((network.server, network.hosts, ports)).encode()).hexdigest()
+
+
+def controller_address(folder: Path | str) -> str:
+    return f"unix:{folder}/controller.sock"
+
+
+def publish(
+    folder: Path, network: Network, addresses: dict[str, str], pipeline: Path | None
+) -> None:
+    own = str(pipeline.resolve()) if pipeline else None
+    testbed = Testbed(str(folder), os.getpid(), fingerprint(network), addresses, own)
+    (folder / "partial").write_text(json.dumps(asdict(testbed)), encoding="utf-8")
+    (folder / "partial").rename(folder / _RECORD)
+
+
+def published() -> list[Testbed]:
+    """The newest first."""
+    paths = [folder / _RECORD for folder in running() if (folder / _RECORD).exists()]
+    paths.sort(key=lambda path: path.stat().st_mtime, reverse=True)
+    return [Testbed(**json.loads(path.read_bytes())) for path in paths]
 
 
 def stop_all() -> int:
     """End the testbeds that stay up, by their process ids. Returns how many there were."""
     owners = []
-    for pid in _published().values():
+    for testbed in published():
         with contextlib.suppress(psutil.NoSuchProcess):
-            owners.append(psutil.Process(pid))
+            owners.append(psutil.Process(testbed.pid))
             owners[-1].terminate()
     for stuck in psutil.wait_procs(owners, _STOP_SECONDS)[1]:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -92,11 +123,10 @@ def stop_all() -> int:
 
 def switch_address(name: str | None) -> str:
     """The P4Runtime address of a switch, by default the first, of the newest testbed."""
-    folders = [folder / _ADDRESSES for folder in _published()]
-    if not folders:
+    testbeds = published()
+    if not testbeds:
         raise FabricError("no testbed is up: start one with `make run`")
-    newest = max(folders, key=lambda path: path.stat().st_mtime)
-    addresses: dict[str, str] = json.loads(newest.read_bytes())
+    addresses = testbeds[0].addresses
     if name and name not in addresses:
         raise InputError(f"the testbed has no switch {name}, only {', '.join(addresses)}")
     return addresses[name or next(iter(addresses))]

@@ -2,11 +2,13 @@
 
 import socket
 import subprocess
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from fedswitch._errors import FabricError
+from fedswitch._wire.sizes import CPU_PORT
 from fedswitch.controller._p4runtime import DEVICE_ID
 from fedswitch.testbed._available import BMV2
 from fedswitch.testbed._mininet.processes import START_SECONDS
@@ -14,10 +16,16 @@ from fedswitch.testbed._mininet.processes import START_SECONDS
 
 def _bmv2_command(interfaces: list[str], address: str) -> list[str]:
     options = ["--no-p4", "--device-id", str(DEVICE_ID), "--log-console", "--log-level", "warn"]
-    return [BMV2, *options, *interfaces, "--", "--grpc-server-addr", address]
+    options += [word for interface in interfaces for word in ("-i", interface)]
+    return [BMV2, *options, "--", "--grpc-server-addr", address, "--cpu-port", str(CPU_PORT)]
 
 
-_COMMANDS: dict[str, Callable[[list[str], str], list[str]]] = {"bmv2": _bmv2_command}
+def _embedded_command(interfaces: list[str], address: str) -> list[str]:
+    module = "fedswitch.testbed._embedded"
+    return [sys.executable, "-m", module, str(DEVICE_ID), address, *interfaces]
+
+
+_COMMANDS = {"bmv2": _bmv2_command, "embedded": _embedded_command}
 
 
 class SwitchProcess:
@@ -29,12 +37,17 @@ class SwitchProcess:
         self._socket = stem.with_suffix(".sock")
         self._log = stem.with_suffix(".log")
         self.address = f"unix:{self._socket}"
-        interfaces = [word for port, name in ports.items() for word in ("-i", f"{port}@{name}")]
+        interfaces = [f"{port}@{interface}" for port, interface in ports.items()]
         # The kernel kills it when the thread that started it ends, however that happens.
         wrapper = ["setpriv", "--pdeathsig", "KILL", "mnexec", "-a", str(namespace)]
+        self._command = [*wrapper, *_COMMANDS[kind](interfaces, self.address)]
+        self.start()
+
+    def start(self) -> None:
+        """Again after `stop`, it comes back without a pipeline."""
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
-                [*wrapper, *_COMMANDS[kind](interfaces, self.address)],
+                self._command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

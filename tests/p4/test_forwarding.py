@@ -4,6 +4,7 @@ from scapy.layers.l2 import ARP
 
 from fedswitch._wire.layers import Tag
 from fedswitch._wire.packets import Kind
+from fedswitch._wire.sizes import LAST_UDP_PORT
 from tests.p4.bench import SERVER_IP, SERVER_MAC, UPLINK, udp
 from tests.switch_rig import ether
 
@@ -63,7 +64,7 @@ def test_each_drop_is_counted(bench, frame, counter):
 def test_other_versions_ports_and_echoes_are_ordinary_traffic(bench):
     bench.grant()
     other_port = bench.data_frame(0)
-    other_port[UDP].dport += 1
+    other_port[UDP].dport = LAST_UDP_PORT + 1
     echo = udp("10.0.0.9", SERVER_IP) / Tag(**bench.tag, kind=int(Kind.ECHO))
     for frame in (bench.data_frame(0, version=2), other_port, echo):
         assert bench.rig.exchange(2, bytes(frame)) == [(UPLINK, one_hop_later(frame))]

@@ -38,7 +38,9 @@ print(flush=True)
 times = []
 try:
     while True:
-        sent_at = float(udp.recv(2000)); times.append((sent_at, time.monotonic())); udp.settimeout(2)
+        sent_at = float(udp.recv(2000))
+        times.append((sent_at, time.monotonic()))
+        udp.settimeout(2)
 except TimeoutError:
     print(json.dumps(times))
 """

@@ -20,11 +20,10 @@ from fedswitch.testbed._options import FabricOptions
 from fedswitch.topologies._load import load_network
 from tests.commands import run_json
 from tests.oracle import assert_exact
+from tests.pairs import PAIRS
 
-ON_BMV2 = [pytest.mark.mininet, pytest.mark.bmv2]
 
-
-@pytest.fixture(params=[pytest.param(("mininet", "bmv2"), marks=ON_BMV2)], ids="-".join)
+@pytest.fixture(params=PAIRS, ids="-".join)
 def options(request):
     return FabricOptions(*request.param)
 

@@ -1,0 +1,159 @@
+"""The daemon's work in each slot: observe, decide, write, and tell the servers."""
+
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from fedswitch import _loop
+from fedswitch._errors import FabricError
+from fedswitch._wire import controller_pb2 as pb
+from fedswitch.controller._daemon.jobs import Jobs
+from fedswitch.controller._daemon.probes import Probes
+from fedswitch.controller._daemon.upkeep import Upkeep
+from fedswitch.controller._online import Decision, OnlineController
+from fedswitch.controller._reconfigure import reconfigure
+from fedswitch.controller._remote import RemoteSwitches
+from fedswitch.topologies._network import Network
+from fedswitch.topologies._traces import Conditions, Trace
+
+RECORD_FORMAT = 1
+_FIRST_SLOT_SECONDS = 60.0
+
+
+class Daemon:
+    """`run_slot` runs on one thread, and servers' calls come in on others."""
+
+    def __init__(
+        self,
+        network: Network,
+        switches: RemoteSwitches,
+        online: OnlineController,
+        trace: Trace | None,
+    ) -> None:
+        self.record: dict[str, Any] = {}
+        """The latest slot, as status, metrics and the log show it."""
+        self._network = network
+        self._switches = switches
+        self._online = online
+        self._trace = trace
+        self._upkeep = Upkeep(switches)
+        self._jobs = Jobs(network)
+        self._probes = Probes(network, switches.sessions.addresses, time.monotonic())
+        switches.sessions.on_packet = self._probes.receive
+        self._slot = 0
+        self._decision: Decision | None = None
+        # The latest slot that ended in a round. These count from 1, so that 0 is before any.
+        self._round_slot, self._round_accuracy = 0, 0.0
+        self._updates = 0
+        self._total_costs: dict[str, float] = {}
+        self._turn = threading.Condition()
+
+    def run_slot(self) -> None:
+        with self._turn:
+            self._upkeep.begin_slot()
+            if not self._slot:
+                if not self._switches.tables:
+                    raise FabricError("no switch could be reached")
+                self._jobs.recover(self._switches.tables, time.monotonic())
+            self._jobs.expire(time.monotonic())
+            conditions = self._observe()
+            self._slot += 1
+            self._decision = self._online.step(conditions)
+            seconds = self._write()
+            if self._decision.aggregate:
+                self._round_slot, self._round_accuracy = self._slot, self._decision.local_accuracy
+            self.record = self._describe(self._decision, conditions, seconds)
+            self._send_probes()
+            self._turn.notify_all()
+
+    def next_round(
+        self, job: int, indices: Sequence[int], after_slot: int, wait_seconds: float
+    ) -> pb.Assignment:
+        def due() -> bool:
+            # A slot that is ahead of ours was counted before a restart.
+            since = after_slot if after_slot <= self._slot else 0
+            return self._round_slot > since
+
+        with self._turn:
+            if not self._turn.wait_for(lambda: self._decision, _FIRST_SLOT_SECONDS):
+                raise FabricError("it has not finished its first slot")
+            seats = self._jobs.register(job, indices, time.monotonic()).seats
+            self._write()
+            self._turn.wait_for(due, wait_seconds)
+            assert self._decision
+            names = {index: self._network.clients[index] for index in indices}
+            routed = self._decision.plan.next_hop
+            return pb.Assignment(
+                run=due(),
+                slot=self._slot,
+                seats={index: seats[name] for index, name in names.items() if name in routed},
+                local_accuracy=self._round_accuracy,
+            )
+
+    def end_job(self, job: int) -> None:
+        with self._turn:
+            self._jobs.end(job)
+
+    def _observe(self) -> Conditions:
+        if self._trace:
+            given = self._trace[self._slot]
+            return replace(given, failed_switches=given.failed_switches | self._upkeep.down())
+        silent = self._probes.end_slot(time.monotonic())
+        return Conditions(tuple(self._probes.delays_ms), silent, self._upkeep.down())
+
+    def _write(self) -> float:
+        """Bring the switches to the plan. Returns how long that took, or 0 if nothing differed."""
+        seconds = 0.0
+
+        def write() -> None:
+            nonlocal seconds
+            assert self._decision
+            done = reconfigure(self._switches, self._network, self._decision.plan, self._jobs.all())
+            self._updates += done.updates
+            seconds = done.seconds if done.updates else 0.0
+
+        # A switch that fails leaves `tables`, so each repeat has fewer to write to.
+        while self._decision and self._upkeep.tolerating(write):
+            pass
+        return seconds
+
+    def _send_probes(self) -> None:
+        if not self._trace:
+            frames = self._probes.frames()
+            own = {name: frames[name] for name in frames if name in self._switches.tables}
+            self._upkeep.tolerating(lambda: _loop.run(self._switches.sessions.send_packets(own)))
+
+    def _describe(self, decision: Decision, seen: Conditions, seconds: float) -> dict[str, Any]:
+        counters: dict[str, dict[str, int]] = {}
+        self._upkeep.reading(lambda: counters.update(self._switches.counters()))
+        record = decision.as_record()
+        for term, cost in asdict(decision.costs).items():
+            self._total_costs[term] = self._total_costs.get(term, 0.0) + cost
+        return record | {
+            "format": RECORD_FORMAT,
+            "time": time.time(),
+            "delays_from": self._trace.label if self._trace else "probes",
+            "routes": dict(decision.plan.next_hop),
+            "total_costs": dict(self._total_costs),
+            "reconfiguration_seconds": seconds,
+            "total_updates": self._updates,
+            "links": [
+                {"ends": [link.a, link.b], "delay_ms": delay, "up": index not in seen.failed_links}
+                for index, (link, delay) in enumerate(
+                    zip(self._network.links, seen.delays_ms, strict=True)
+                )
+                if link.a in self._network.switches and link.b in self._network.switches
+            ],
+            "switches_down": sorted(seen.failed_switches),
+            "problems": dict(self._upkeep.problems),
+            "jobs": {
+                str(job.number): {
+                    "aggregated": job.region is not None,
+                    "clients": self._jobs.rosters.get(job.number, []),
+                }
+                for job in self._jobs.all()
+            },
+            "counters": counters,
+        }

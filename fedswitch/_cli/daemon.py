@@ -1,0 +1,199 @@
+"""`controller` and `status`: the online controller as a daemon."""
+
+import contextlib
+import json
+import logging
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from fedswitch._cli.addresses import grpc_address, ip_and_port
+from fedswitch._cli.fabric_options import check_seconds, pipeline_option
+from fedswitch._cli.network import TOPOLOGY_HELP, network_options
+from fedswitch._cli.output import json_option, show
+from fedswitch._cli.replay import POLICY_HELP, TRACE_HELP, control_options
+from fedswitch._errors import InputError
+from fedswitch._wire.rpc import CONTROLLER_ADDRESS
+from fedswitch.topologies._network import Network
+
+if TYPE_CHECKING:
+    from finsy import GRPCCredentialsTLS
+
+log = logging.getLogger(__name__)
+
+_METRICS_PORT = 17971
+_STATUS_SECONDS = 10.0
+_PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command(epilog=TOPOLOGY_HELP)
+@network_options
+@click.option("--policy", default="oca", metavar="NAME", help=POLICY_HELP)
+@click.option("--trace", "source", metavar="PATH", help=f"{TRACE_HELP}  [default: send probes]")
+@click.option("--slots", default=100, metavar="T", help="Slots in a horizon. Horizons repeat.")
+@click.option("--slot-seconds", default=1.0, callback=check_seconds, help="A slot's length.")
+@control_options
+@pipeline_option
+@click.option(
+    "--listen",
+    default=CONTROLLER_ADDRESS,
+    metavar="ADDRESS",
+    callback=grpc_address,
+    help="For servers and `status`: IP:PORT or unix:PATH.",
+)
+@click.option(
+    "--metrics",
+    metavar="IP[:PORT]",
+    callback=ip_and_port(_METRICS_PORT),
+    help=f"Serve Prometheus metrics there, by default on port {_METRICS_PORT}.",
+)
+@click.option(
+    "--log",
+    "log_file",
+    type=click.File("a", encoding="utf-8", lazy=False),
+    help="Append one line of JSON for each slot.",
+)
+@click.option("--tls-ca", type=_PEM, help="Use TLS to the switches, and trust this certificate.")
+@click.option("--tls-cert", type=_PEM, help="The controller's certificate, if switches ask for it.")
+@click.option("--tls-key", type=_PEM, help="Its private key.")
+def controller(
+    network: Network,
+    policy: str,
+    source: str | None,
+    slots: int,
+    slot_seconds: float,
+    config_file: str | None,
+    budget: int | None,
+    placement: str,
+    seed: int,
+    pipeline: Path | None,
+    listen: str,
+    metrics: tuple[str, int] | None,
+    log_file: TextIO | None,
+    **tls: Path | None,
+) -> None:
+    """Control the switches that TOPOLOGY lists, or its testbed, until stopped."""
+    from fedswitch.controller._daemon.metrics import exporting
+    from fedswitch.controller._daemon.service import serving
+    from fedswitch.controller._daemon.slots import Daemon
+    from fedswitch.controller._entries import check_ports
+    from fedswitch.controller._online import OnlineController, load_config
+    from fedswitch.controller._p4runtime import Switches
+    from fedswitch.controller._pipeline import load_pipeline
+    from fedswitch.controller._remote import RemoteSwitches
+    from fedswitch.testbed._targets import find_targets
+    from fedswitch.topologies._traces import load_trace
+
+    check_ports(network)
+    config = load_config(config_file)
+    online = OnlineController(
+        network, policy, config, slots=slots, seed=seed, budget=budget, placement=placement
+    )
+    trace = None if source is None else load_trace(source, network, slots=slots, seed=seed)
+    credentials = _credentials(**tls)
+    targets = find_targets(network)
+    program = load_pipeline(pipeline or targets.pipeline)
+    switches = RemoteSwitches(Switches(targets.addresses, program, targets.device_ids, credentials))
+    daemon = Daemon(network, switches, online, trace)
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(switches.close)
+        addresses = stack.enter_context(serving(daemon, [listen, *targets.also_listen_on]))
+        if metrics:
+            port = stack.enter_context(exporting(lambda: daemon.record, metrics))
+            log.info("Metrics are at http://%s:%d/metrics", metrics[0], port)
+        log.info("Listening on %s", " and ".join(addresses))
+        stack.enter_context(contextlib.suppress(KeyboardInterrupt))
+        while targets.still_there():
+            next_slot_at = time.monotonic() + slot_seconds
+            daemon.run_slot()
+            if log_file:
+                print(json.dumps(daemon.record), file=log_file, flush=True)
+            time.sleep(max(0.0, next_slot_at - time.monotonic()))
+        log.info("The testbed has ended")
+
+
+def _credentials(
+    tls_ca: Path | None, tls_cert: Path | None, tls_key: Path | None
+) -> "GRPCCredentialsTLS | None":
+    import ssl
+
+    from finsy import GRPCCredentialsTLS
+
+    if bool(tls_cert) != bool(tls_key) or (tls_cert and not tls_ca):
+        raise InputError("--tls-cert and --tls-key go together, and need --tls-ca")
+    if tls_ca is None:
+        return None
+    # gRPC would report a bad file only as a connection that fails.
+    try:
+        context = ssl.create_default_context(cafile=tls_ca)
+        if tls_cert:
+            context.load_cert_chain(tls_cert, tls_key, password="")
+    except OSError as error:
+        files = ", ".join(str(path) for path in (tls_ca, tls_cert, tls_key) if path)
+        raise InputError(f"{files}: not PEM certificates and their plain key: {error}") from error
+    return GRPCCredentialsTLS(cacert=tls_ca, cert=tls_cert, private_key=tls_key)
+
+
+@click.command()
+@click.option(
+    "--controller",
+    "address",
+    default=CONTROLLER_ADDRESS,
+    metavar="ADDRESS",
+    callback=grpc_address,
+    help="Where it listens.",
+)
+@json_option
+def status(address: str, as_json: bool) -> None:
+    """Show the running controller's tree, costs and switch counters."""
+    from fedswitch._wire.controller_stub import ControllerStub
+
+    with contextlib.closing(ControllerStub(address, _STATUS_SECONDS)) as stub:
+        record = stub.status()
+    show(as_json, record, "\n".join([*_headline(record), "", *_tree(record)]))
+
+
+def _headline(record: dict[str, Any]) -> list[str]:
+    def terms(costs: dict[str, float]) -> str:
+        each = ", ".join(f"{term} {cost:.3f}" for term, cost in costs.items())
+        return f"{sum(costs.values()):.3f} ({each})"
+
+    ending = "ends in a round" if record["aggregate"] else "has no round"
+    jobs = (f"{number} ({len(job['clients'])} clients)" for number, job in record["jobs"].items())
+    down = [
+        *record["switches_down"],
+        *(" to ".join(link["ends"]) for link in record["links"] if not link["up"]),
+    ]
+    return [
+        f"Slot {record['slot']} {ending}. Delays are from {record['delays_from']}.",
+        f"Flow-hops {record['flow_hops']:,}, largest delay {record['max_delay_ms']:.1f} ms, "
+        f"local accuracy {record['local_accuracy']:.3g}",
+        f"Cost of this slot: {terms(record['costs'])}",
+        f"Cost so far:       {terms(record['total_costs'])}",
+        f"Jobs: {', '.join(jobs)}",
+        *([f"Down: {', '.join(down)}"] if down else []),
+        *([f"Cut off: {', '.join(record['unreachable'])}"] if record["unreachable"] else []),
+        *record["problems"].values(),
+    ]
+
+
+def _tree(record: dict[str, Any]) -> list[str]:
+    children: dict[str, list[str]] = {}
+    for node, parent in record["routes"].items():
+        children.setdefault(parent, []).append(node)
+    lines = []
+    pending = [(root, 0) for root in children if root not in record["routes"]]
+    while pending:
+        node, depth = pending.pop()
+        below = [child for child in children[node] if child in children]
+        notes = ["sums"] * (node in record["aggregators"])
+        if clients := len(children[node]) - len(below):
+            notes.append(f"clients {clients}")
+        counters = record["counters"].get(node, {})
+        notes += [f"{name} {count:,}" for name, count in sorted(counters.items()) if count]
+        lines.append(f"{'  ' * depth}{node}{': ' * bool(notes)}{', '.join(notes)}")
+        pending += [(child, depth + 1) for child in sorted(below, reverse=True)]
+    return lines

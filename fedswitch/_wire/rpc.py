@@ -1,0 +1,17 @@
+"""What both ends of our gRPC services agree on, beside the messages."""
+
+CONTROL_SERVICE = "fedswitch.v1.Control"
+CONTROLLER_SERVICE = "fedswitch.v1.Controller"
+CONTROLLER_ADDRESS = "127.0.0.1:17970"
+
+GRPC_OPTIONS = [
+    # A proxy cannot reach a testbed, and bandwidth probes would add traffic to every message.
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.http2.bdp_probe", 0),
+    # Otherwise a second server would silently share the first one's port.
+    ("grpc.so_reuseport", 0),
+    # One side may start before the other, and should find it soon after it is up.
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.max_receive_message_length", 64 << 20),
+]

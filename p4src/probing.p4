@@ -1,0 +1,31 @@
+// Times a link. The controller hands a probe to a switch, which sends it over one of its links.
+// The neighbour sends it back, and the first switch reports the round trip by its own clock.
+
+const bit<8> LEG_FROM_CONTROLLER = 0;
+const bit<8> LEG_OUT = 1;
+const bit<8> LEG_BACK = 2;
+
+control Probing(inout probe_h probe, inout metadata_t meta, inout standard_metadata_t standard) {
+    @name(".probes") counter(1, CounterType.packets) probes;
+    @name(".dropped_stray_probe") counter(1, CounterType.packets) dropped_stray_probe;
+
+    apply {
+        if (probe.leg == LEG_FROM_CONTROLLER && standard.ingress_port == CPU_PORT) {
+            probe.microseconds = standard.ingress_global_timestamp;
+            standard.egress_spec = (port_t) probe.port;
+        } else if (probe.leg == LEG_OUT) {
+            standard.egress_spec = standard.ingress_port;
+        } else if (probe.leg == LEG_BACK && probe.port == (bit<16>) standard.ingress_port) {
+            probe.microseconds = standard.ingress_global_timestamp - probe.microseconds;
+            standard.egress_spec = CPU_PORT;
+        } else {
+            meta.consumed = true;
+        }
+        if (meta.consumed) {
+            dropped_stray_probe.count(0);
+        } else {
+            probe.leg = probe.leg + 1;
+            probes.count(0);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+"""The whole testbed in virtual time: network, controller, server and clients."""
+
+import itertools
+import random
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from fedswitch._wire.drivers import load_driver
+from fedswitch._wire.sizes import UDP_PORT
+from fedswitch.controller._entries import Job
+from fedswitch.controller._pipeline import load_pipeline
+from fedswitch.controller._plan import Plan
+from fedswitch.controller._reconfigure import reconfigure
+from fedswitch.hosts._client import ClientOptions
+from fedswitch.hosts._round import RoundRequest, RoundResult, Worker
+from fedswitch.hosts._server import ServerOptions
+from fedswitch.testbed._options import FabricOptions
+from fedswitch.testbed._sim.agents import SimClient, SimServer
+from fedswitch.testbed._sim.network import SimNetwork
+from fedswitch.testbed._sim.switches import SimSwitches
+from fedswitch.topologies._network import Network
+
+
+class SimFabric:
+    def __init__(
+        self, network: Network, plan: Plan, workers: Mapping[str, Worker], options: FabricOptions
+    ) -> None:
+        self.options = options
+        self._network = network
+        self._workers = workers
+        self._driver = load_driver(options.driver)
+        self._rng = random.Random(options.seed)
+        self._connections = itertools.count()
+        pipeline = load_pipeline(options.pipeline)
+        self.live = SimNetwork(network, pipeline, options.faults, options.seed)
+        self.clock = self.live.clock
+        self.switches = SimSwitches(self.live)
+        reconfigure(self.switches, network, plan, [Job.of_all(network)])
+        self.start_server()
+        self.clients: dict[str, SimClient] = {}
+        for name in workers:
+            self.start_client(name)
+
+    def start_server(self) -> None:
+        serving = ServerOptions(multicast=True, timeout_seconds=self.options.timeout_seconds)
+        interface = self.live.interfaces[self._network.server]
+        incarnation = self._rng.getrandbits(64)
+        self.server = SimServer(self.clock, interface, serving, incarnation, self._driver)
+
+    def start_client(self, name: str) -> None:
+        address = (self._network.hosts[self._network.server].ip, UDP_PORT)
+        index = self._network.clients.index(name)
+        self.clients[name] = SimClient(
+            self.clock,
+            self.live.interfaces[name],
+            ClientOptions(name, index, address, self.options.timeout_seconds),
+            self._workers[name],
+            next(self._connections),
+            self._driver,
+        )
+
+    def round(
+        self, request: RoundRequest, during_upload: Callable[[], None] | None = None
+    ) -> RoundResult:
+        server = self.server
+        server.machine.start_round(request)
+        server.wake()
+
+        def ended() -> bool:
+            return bool(server.machine.outcome) or not server.alive
+
+        if during_upload:
+            self.clock.run_until(lambda: ended() or self.is_uploading())
+            if not ended():
+                during_upload()
+        self.clock.run_until(ended)
+        return server.machine.take_result()
+
+    def is_uploading(self) -> bool:
+        return self.server.machine.is_uploading
+
+    def set_links(self, delays_ms: Sequence[float], down: Collection[int]) -> None:
+        for index, link in enumerate(self._network.links):
+            for wire in (self.live.wires[link.a, link.b], self.live.wires[link.b, link.a]):
+                wire.delay_seconds, wire.up = delays_ms[index] / 1000, index not in down
+
+
+@contextmanager
+def start(
+    network: Network, plan: Plan, workers: Mapping[str, Worker], options: FabricOptions
+) -> Iterator[SimFabric]:
+    yield SimFabric(network, plan, workers, options)

@@ -1,0 +1,46 @@
+"""One direction of a link: a finite queue, a rate, a delay and faults."""
+
+import random
+from collections.abc import Callable
+
+from fedswitch.testbed._faults import FRAME_BYTES, QUEUE_FRAMES, Faults
+from fedswitch.testbed._sim.clock import Clock
+from fedswitch.topologies._network import Link
+
+# Some time must pass on an unshaped link too.
+UNSHAPED_MBPS = 10_000.0
+
+
+class Wire:
+    def __init__(
+        self,
+        clock: Clock,
+        link: Link,
+        faults: Faults,
+        rng: random.Random,
+        deliver: Callable[[bytes], None],
+    ) -> None:
+        self.up = True
+        self.delay_seconds = link.delay_ms / 1000
+        self.faults = faults.on(link)
+        self.overflows = 0
+        self._clock = clock
+        self._rng = rng
+        self._deliver = deliver
+        self._seconds_a_byte = 8 / ((link.rate_mbps or UNSHAPED_MBPS) * 1e6)
+        self._queue_seconds = QUEUE_FRAMES * FRAME_BYTES * self._seconds_a_byte
+        self._free_at = self._last_arrival = 0.0
+
+    def send(self, frame: bytes) -> None:
+        if not self.up:
+            return
+        now = self._clock.now
+        sent_at = max(now, self._free_at) + len(frame) * self._seconds_a_byte
+        if sent_at - now > self._queue_seconds:
+            self.overflows += 1
+            return
+        self._free_at = sent_at
+        # Frames keep their order when the delay falls.
+        self._last_arrival = max(self._last_arrival, sent_at + self.delay_seconds)
+        for lateness, copy in self.faults.apply(frame, self._rng):
+            self._clock.at(self._last_arrival + lateness, self._deliver, copy)

@@ -84,7 +84,7 @@ def _grow(tree: FlowTree, budget: int, worth: Callable[[_Counts, _Counts], _Coun
     while len(chosen) < budget:
         gain = surplus * worth(depth, depth_above) * free
         best = int(np.argmax(gain * (len(size) + 1) - depth))
-        if gain[best] == 0:
+        if gain[best] <= 0:
             break
         chosen[best], free[best] = tree.names[best], False
         below = depth_above[best : best + size[best]]

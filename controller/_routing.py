@@ -25,6 +25,8 @@ NS_PER_MS = 1_000_000
 """Delays are compared in whole nanoseconds, so that 0.1 + 0.2 ties with 0.3."""
 
 Solver = Callable[[Sequence[Sequence[float]]], list[int]]
+Adjacency = Mapping[str, Sequence[tuple[str, int]]]
+"""For each node, the nodes next to it and the index of the link to each."""
 
 
 @dataclass(frozen=True)
@@ -203,14 +205,29 @@ def _make_tree(
 
     The paper lets paths meet and part again, and then its placement objective is not submodular.
     """
-    server, index = candidates.network.server, candidates.link_index
-    hops = {hop for path in chosen.values() for hop in pairwise(path)}
-    hops.add((server, candidates.network.switch_of(server)))
-    union = defaultdict(list)
-    for a, b in hops:
-        union[a].append(b)
-        union[b].append(a)
+    network, index = candidates.network, candidates.link_index
+    links = {index[hop] for path in chosen.values() for hop in pairwise(path)}
+    links.add(index[network.server, network.switch_of(network.server)])
+    return Routes(chosen, *fastest_tree(candidates, adjacency(network, links), delays_ns, current))
 
+
+def adjacency(network: Network, links: Iterable[int]) -> Adjacency:
+    adjacent = defaultdict(list)
+    for index in links:
+        link = network.links[index]
+        adjacent[link.a].append((link.b, index))
+        adjacent[link.b].append((link.a, index))
+    return adjacent
+
+
+def fastest_tree(
+    candidates: Candidates,
+    adjacent: Adjacency,
+    delays_ns: Sequence[int],
+    current: Mapping[str, str],
+) -> tuple[dict[str, str], float]:
+    """The clients' shortest-path tree over these links, and its largest delay in milliseconds."""
+    server, index = candidates.network.server, candidates.link_index
     parent: dict[str, str] = {}
     delay_to_server: dict[str, int] = {}
     # By delay, then by departures from the current tree, then by hops; names settle the rest.
@@ -220,9 +237,9 @@ def _make_tree(
         if node in parent:
             continue
         parent[node], delay_to_server[node] = towards, delay
-        for other in union[node]:
+        for other, link in adjacent.get(node, ()):
             if other not in parent:
-                farther = delay + delays_ns[index[other, node]]
+                farther = delay + delays_ns[link]
                 changed = changes + (current.get(other) != node)
                 heapq.heappush(queue, (farther, changed, length + 1, other, node))
 
@@ -230,7 +247,7 @@ def _make_tree(
         (delay_to_server[hop[1]] + delays_ns[index[hop]] for hop in candidates.clients.items()),
         default=0,
     )
-    return Routes(chosen, pruned(candidates, parent), slowest / NS_PER_MS)
+    return pruned(candidates, parent), slowest / NS_PER_MS
 
 
 def pruned(candidates: Candidates, parent: Mapping[str, str]) -> dict[str, str]:

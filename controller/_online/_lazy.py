@@ -1,9 +1,13 @@
 """The paper's Algorithm 1, the lazy switch: as corrected, as printed, and without laziness."""
 
+import math
+
 from fedswitch.controller._flows import FlowTree
 from fedswitch.controller._online._costs import REFERENCE_UPDATE_MB
 from fedswitch.controller._online._rounds import PrimalDual, PublishedPrimalDual
+from fedswitch.controller._online._routers import Routing
 from fedswitch.controller._online._slot import Choice, Layout, Setup, Slot
+from fedswitch.controller._online._thinning import thin
 from fedswitch.controller._placement import place_psi
 from fedswitch.controller._routing import solve_lp
 
@@ -28,9 +32,9 @@ class _Gate:
 class Oca:
     """Algorithm 1, with these departures.
 
-    It adopts a placement in the first slot, and after a failure or a cut in the budget. It goes on
-    rerouting while it holds a placement. Once the gate is open, it still switches only for an
-    expected gain above the cost. Algorithm 3 runs once a slot.
+    The gate does not apply in the first slot, or after a failure or a cut in the budget. It goes
+    on rerouting while it holds a placement. It turns a switch on only for an expected gain above
+    the cost, and so may adopt part of a placement. Algorithm 3 runs once a slot.
     """
 
     def __init__(self, setup: Setup) -> None:
@@ -41,7 +45,7 @@ class Oca:
 
     def __call__(self, slot: Slot) -> Choice:
         model = self._model
-        layout = self._fresh(slot) if slot.forced else self._lazy(slot)
+        layout = self._layout(slot)
         round_cost = layout.round_cost(model)
         training = self._control.decide(slot.quota, round_cost, slot.conditions.compute_cost)
         if turned_on := layout.turned_on(slot.aggregators):
@@ -53,13 +57,18 @@ class Oca:
         self._gate.pay(training.aggregate * round_cost)
         return Choice(layout, training)
 
-    def _fresh(self, slot: Slot) -> Layout:
-        routing = slot.routings.fastest
-        return Layout(routing, self._place(routing.tree, slot.budget))
+    def _layout(self, slot: Slot) -> Layout:
+        if slot.forced:
+            return self._revised(slot, slot.routings.fastest, max(slot.quota.rounds_left(), 1))
+        held = self._rerouted(slot)
+        # A placement is expected to last as many rounds as the one before it has.
+        rounds = min(self._rounds_held + 1, slot.quota.rounds_left())
+        return self._revised(slot, held.routing, rounds) if rounds and self._gate.is_open else held
 
-    def _lazy(self, slot: Slot) -> Layout:
+    def _rerouted(self, slot: Slot) -> Layout:
+        """An aggregator that the routes leave is lost, and would have to be paid for again."""
         model, options = self._model, slot.routings
-        held = min(
+        return min(
             (
                 Layout(routing, routing.carried(slot.aggregators))
                 for routing in (options.fastest, options.mended, options.kept)
@@ -68,13 +77,22 @@ class Oca:
                 layout.round_cost(model) - model.reconfiguration(len(layout.aggregators))
             ),
         )
-        if not self._gate.is_open:
-            return held
-        proposed = Layout(held.routing, self._place(held.routing.tree, slot.budget))
-        rounds = min(self._rounds_held + 1, slot.quota.rounds_left())
-        gain = rounds * (held.traffic(model) - proposed.traffic(model))
-        cost = model.reconfiguration(proposed.turned_on(slot.aggregators))
-        return proposed if gain > cost else held
+
+    def _revised(self, slot: Slot, routing: Routing, rounds: int) -> Layout:
+        """The cheapest over so many rounds: the held placement, the rule's, or a mix of both."""
+        model = self._model
+        held, proposed = routing.carried(slot.aggregators), self._place(routing.tree, slot.budget)
+        hop = rounds * model.traffic(1)
+        price = model.reconfiguration(1) / hop if hop else math.inf
+        prices = dict.fromkeys(proposed, price) | dict.fromkeys(held, 0.0)
+        choices = (held, proposed, thin(routing.tree, prices, slot.budget))
+        return min(
+            (Layout(routing, names) for names in choices if len(names) <= slot.budget),
+            key=lambda layout: (
+                rounds * layout.traffic(model)
+                + model.reconfiguration(layout.turned_on(slot.aggregators))
+            ),
+        )
 
 
 class Eager:

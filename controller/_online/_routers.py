@@ -10,10 +10,13 @@ import numpy as np
 from fedswitch.controller._flows import FlowTree
 from fedswitch.controller._routing import (
     NS_PER_MS,
+    Adjacency,
     Candidates,
     Routes,
     Solver,
+    adjacency,
     avoid_failures,
+    fastest_tree,
     find_candidates,
     nanoseconds,
     pruned,
@@ -45,6 +48,7 @@ class Router:
         self._network = network
         self._intact = self._candidates = find_candidates(network)
         self._failed: frozenset[int] = frozenset()
+        self._adjacent = self._working_links()
         self.own = Routing(network, select_routes(self._intact, solve=solve_by_row))
         """The routes for the topology's own delays."""
 
@@ -56,7 +60,14 @@ class Router:
         )
         if failed != self._failed:
             self._failed, self._candidates = failed, avoid_failures(self._intact, failed)
-        return RoutingOptions(self._candidates, failed, conditions, current)
+            self._adjacent = self._working_links()
+        return RoutingOptions(self._candidates, self._adjacent, failed, conditions, current)
+
+    def _working_links(self) -> Adjacency:
+        """Without the clients' own, which lead nowhere and would only slow the search."""
+        network = self._network
+        ends = {self._intact.link_index[hop] for hop in self._intact.clients.items()}
+        return adjacency(network, set(range(len(network.links))) - ends - self._failed)
 
 
 class RoutingOptions:
@@ -65,23 +76,30 @@ class RoutingOptions:
     def __init__(
         self,
         candidates: Candidates,
+        adjacent: Adjacency,
         failed: Collection[int],
         conditions: Conditions,
         current: Routing,
     ) -> None:
         self._candidates, self._failed, self._current = candidates, failed, current
-        self._network = candidates.network
+        self._network, self._adjacent = candidates.network, adjacent
         self._delays_ms = np.array(conditions.delays_ms)
         self._delays_ns: list[int] = nanoseconds(self._network, self._delays_ms).tolist()
 
     def solved(self, solve: Solver) -> Routing:
+        """The paper's routing: each client on the fastest of its fixed candidates."""
         routes = select_routes(self._candidates, self._delays_ms, self._current.routes, solve)
         return Routing(self._network, routes)
 
     @cached_property
     def fastest(self) -> Routing:
-        """Every client on its fastest path."""
-        return self.solved(solve_by_row)
+        """Every client on the fastest of all its paths.
+
+        The fixed candidates share most of their links, so one slow link often spoils them all.
+        """
+        before = self._current.routes
+        tree = fastest_tree(self._candidates, self._adjacent, self._delays_ns, before.next_hop)
+        return Routing(self._network, Routes(before.chosen, *tree))
 
     @cached_property
     def kept(self) -> Routing:

@@ -8,6 +8,7 @@ import logging
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 _Floats = NDArray[np.float64]
 
 _RTT_COLUMN = re.compile(r"(rtt|latency|delay)(_(ns|us|ms|s))?")
+_PLAIN_NUMBERS = re.compile(r"(?:[0-9.]{1,15}\n)*")
 _LOST = {"", "-", "*", "na", "n/a", "#n/a", "nan", "null", "none", "timeout", "lost", "inf"}
 
 
@@ -163,8 +165,8 @@ def _read_matrix(path: Path) -> _Floats:
 
 
 def _matrix_row(table: Table, line: int, cells: list[str]) -> list[float]:
-    known = {
-        cell: _sample(table, line, f"column {cells.index(cell) + 1}", cell)
-        for cell in dict.fromkeys(cells)
-    }
-    return [known[cell] for cell in cells]
+    # A folder has millions of cells, and reading each with its units takes five times as long.
+    if _PLAIN_NUMBERS.fullmatch("\n".join([*cells, ""])):
+        with suppress(ValueError):
+            return list(map(float, cells))
+    return [_sample(table, line, f"column {n}", cell) for n, cell in enumerate(cells, 1)]

@@ -25,7 +25,7 @@ _Floats = NDArray[np.float64]
 # Okabe and Ito's palette, which stays distinct under colour blindness, with a darker yellow.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8a7d00", "#333333")
 # Policies often coincide, and a dashed line lets the one under it show.
-_DASHES = ((), (4, 2), (1, 1.5), (6, 2, 1, 2), (2, 3))
+_DASHES = ((), (4, 2), (1.5, 1), (6, 2, 1, 2), (2.5, 2.5))
 _STYLE = {
     "svg.fonttype": "none",
     "path.simplify": False,
@@ -112,9 +112,9 @@ def _plot(axes: Axes, x: _Floats, y: _Floats, index: int) -> None:
         y,
         color=style.colour,
         linestyle=(0, style.dashes) if style.dashes else "-",
-        linewidth=1.3 if index else 2,
+        linewidth=1.5 if index else 2.2,
         marker="o" if len(x) <= _MAX_MARKED_POINTS else "",
-        markersize=2.5 if index else 4,
+        markersize=3 if index else 5,
         clip_on=False,
         zorder=3,
         gid=f"series-{index}",

@@ -84,6 +84,7 @@ def draw(network: Network, plan: Plan) -> Drawing:
             return Spot(text, dot.at, dot.halo if dot.clients else dot.radius, busy=True)
         return Spot(text, points[name], radius / 2, busy=False)
 
+    routes = _routes(loads, points, radius)
     return Drawing(
         width=WIDTH,
         height=height_of(points),
@@ -96,11 +97,11 @@ def draw(network: Network, plan: Plan) -> Drawing:
         unused_width=round(max(0.5, radius / 8), 1),
         idle=[at for name, at in points.items() if name not in dots],
         idle_width=round(0.8 * radius, 1),
-        routes=_routes(loads, points, radius),
+        routes=routes,
         dots=list(dots.values())[::-1],
         server=points[root],
         server_half_width=half_width,
-        labels=place_labels([spot(name) for name in ranked]),
+        labels=place_labels(list(map(spot, ranked)), [(one.start, one.end) for one in routes]),
     )
 
 

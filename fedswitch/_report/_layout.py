@@ -65,7 +65,8 @@ def _separated(points: Mapping[str, Point], gap: float) -> dict[str, Point]:
                 break
         cells[column, row].append(point)
         moved[name] = point
-    return moved
+    overshoot = _MARGIN[1] - min(y for _, y in moved.values())
+    return {name: (x, y + overshoot) for name, (x, y) in moved.items()}
 
 
 def _as_tree(network: Network, next_hop: Mapping[str, str]) -> dict[str, Point]:

@@ -1,6 +1,7 @@
 """Reads a CSV of `slot,source,target,delay_ms`, in which a value holds until a row changes it."""
 
 import logging
+import re
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,7 +20,8 @@ HEADER = "slot,source,target,delay_ms"
 
 _VALUES = ("delay_ms", "failed", "budget", "compute_cost")
 _COLUMNS = ("slot", "source", "target", *_VALUES)
-_ALIASES = {"delay": "delay_ms", "src": "source", "dst": "target", "down": "failed"}
+_DELAY_COLUMN = re.compile(r"(?:delay|latency)(?:_(ns|us|ms|s))?")
+_ALIASES = {"src": "source", "dst": "target", "down": "failed"}
 _TRUTH = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "down"), True) | dict.fromkeys(
     ("0", "0.0", "0,0", "false", "no", "n", "up"), False
 )
@@ -91,7 +93,16 @@ def read_events(table: Table, header: Row, network: Network, slots: int) -> Trac
 
 
 def _names(cells: Iterable[str]) -> list[str]:
-    return [_ALIASES.get(name, name) for name in map(column_name, cells)]
+    return [
+        "delay_ms" if _DELAY_COLUMN.fullmatch(name) else _ALIASES.get(name, name)
+        for name in map(column_name, cells)
+    ]
+
+
+def _delay_units(header: Iterable[str]) -> dict[str, float]:
+    """A bare number has the unit that its column names."""
+    found = next(filter(None, map(_DELAY_COLUMN.fullmatch, map(column_name, header))), None)
+    return MS_PER_UNIT | {"": MS_PER_UNIT[found[1] if found and found[1] else "ms"]}
 
 
 class _Reader:
@@ -102,6 +113,7 @@ class _Reader:
         while not self._columns[-1]:
             self._columns.pop()
         self._check_header()
+        self._units = _delay_units(header[1])
         self._links = {
             ends: index
             for index, link in enumerate(network.links)
@@ -164,7 +176,7 @@ class _Reader:
             changes.links[link] = self._failed(row)
             self._once((slot, "failed", link), "failed", changes.links[link])
         if "delay_ms" in row:
-            delay = self._table.number(self._line, "delay_ms", row["delay_ms"], MS_PER_UNIT)
+            delay = self._table.number(self._line, "delay_ms", row["delay_ms"], self._units)
             if not 0 <= delay <= MAX_DELAY_MS:
                 raise self._error(f"delay_ms: {delay:g} is not from 0 to {MAX_DELAY_MS:,}")
             self._once((slot, link, source), "delay_ms", delay)

@@ -101,4 +101,4 @@ def is_number(cell: str) -> bool:
 
 def column_name(cell: str) -> str:
     """`Delay (ms)` is `delay_ms`."""
-    return "_".join(re.findall(r"[^\W_]+", cell.casefold()))
+    return "_".join(re.findall(r"[^\W_]+", cell.casefold().replace("μ", "u")))

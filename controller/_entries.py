@@ -79,9 +79,9 @@ def switch_tables(network: Network, plan: Plan, jobs: Sequence[Job]) -> dict[str
 
 
 def _branches(network: Network, plan: Plan) -> dict[str, dict[str, list[str]]]:
-    """For each switch, the clients behind each of its children."""
+    """For each switch, the hosts behind each of its children."""
     behind: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for client in filter(plan.next_hop.__contains__, network.clients):
+    for client in filter(plan.next_hop.__contains__, network.hosts):
         node, hops = client, 0
         while (parent := plan.next_hop[node]) != network.server:
             behind[parent][node].append(client)

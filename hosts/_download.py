@@ -11,9 +11,9 @@ from fedswitch._wire.packets import Kind, Packet, RoundId, set_of
 from fedswitch._wire.sizes import MODEL_PIECE_BYTES
 from fedswitch.hosts._window import BURST, Window
 
-MAX_MODEL_BYTES = 1 << 32
 # Only this many clients answer polls, so the answers do not grow with the round.
 _PACERS = 16
+_SILENT_POLLS = 8
 
 
 def piece_count(model_bytes: int) -> int:
@@ -33,14 +33,15 @@ class DownloadPass:
         model: bytes,
         missing: Mapping[int, bytes],
         window: Window,
-        now: float,
+        patience_seconds: float,
     ) -> None:
         """`missing` has a bitmap of pieces for each seat."""
-        self.progress_at = self.deadline = now
+        self.deadline = self._progress_at = math.inf
+        self._patience_seconds = patience_seconds
         self._round_id = round_id
         self._model = model
         self._window = window
-        self._clients = set_of(missing)
+        self.clients = set_of(missing)
         bitmaps = {seat: int.from_bytes(bitmap, "big") for seat, bitmap in missing.items()}
         union = 0
         for bitmap in bitmaps.values():
@@ -53,22 +54,20 @@ class DownloadPass:
         self._heard = dict.fromkeys(neediest[:_PACERS], 0)
         self._sent = self._confirmed = 0
         self._polls: dict[int, int] = {}
-        self._polled_at = self._next_burst_at = now
+        self._polled_at = self._next_burst_at = -math.inf
 
     @property
     def finished(self) -> bool:
         return self._confirmed == len(self._pieces)
 
-    def awaited(self) -> tuple[int, str]:
-        """The pacers that hold the pass back, and words to say so."""
-        behind = (seat for seat, heard in self._heard.items() if heard == self._confirmed)
-        return set_of(behind), "did not answer during the model's download"
-
     def release(self, seat: int, now: float) -> None:
         """This client needs nothing more: it has the model, or is gone."""
-        self._clients &= ~(1 << seat)
+        self.clients &= ~(1 << seat)
+        self._stop_pacing(seat, now)
+
+    def _stop_pacing(self, seat: int, now: float) -> None:
         if self._heard.pop(seat, None) is not None:
-            self.progress_at = now
+            self._progress_at = now
             self._confirmed = min(self._heard.values(), default=len(self._pieces))
 
     def receive(self, echo: Packet, now: float) -> None:
@@ -76,7 +75,7 @@ class DownloadPass:
         if position <= self._heard.get(seat, position):
             return
         self._heard[seat] = position
-        self.progress_at = now
+        self._progress_at = now
         advance = min(self._heard.values()) - self._confirmed
         if advance:
             self._confirmed += advance
@@ -84,6 +83,14 @@ class DownloadPass:
 
     def poll(self, now: float) -> list[Packet]:
         """The packets that are due. Sets `deadline` to when more will be."""
+        self._progress_at = min(self._progress_at, now)
+        # A pacer that stays silent must not hold the others back. It gets a later pass.
+        patience = max(self._patience_seconds, _SILENT_POLLS * self._window.timeout(0))
+        if now >= self._progress_at + patience:
+            for seat in [seat for seat, heard in self._heard.items() if heard == self._confirmed]:
+                self._stop_pacing(seat, now)
+        if self.finished:
+            return []
         room = self._window.size(headroom=BURST) - (self._sent - self._confirmed)
         # Half a burst at a time, so that one half travels while the other is confirmed.
         pieces = self._pieces[self._sent : self._sent + BURST // 2].tolist()
@@ -93,7 +100,7 @@ class DownloadPass:
             packets = [self._piece(index) for index in pieces]
             self._sent += len(pieces)
             self._next_burst_at = now + self._window.pause_after(len(pieces))
-        timeout = self._window.timeout(now - self.progress_at)
+        timeout = self._window.timeout(now - self._progress_at)
         if packets or now >= self._polled_at + timeout:
             token = self._window.stamp(now)
             self._polls[token] = self._sent
@@ -107,7 +114,7 @@ class DownloadPass:
 
     def _piece(self, index: int) -> Packet:
         piece = self._model[index * MODEL_PIECE_BYTES : (index + 1) * MODEL_PIECE_BYTES]
-        return Packet(Kind.MODEL, self._round_id, index, clients=self._clients, payload=piece)
+        return Packet(Kind.MODEL, self._round_id, index, clients=self.clients, payload=piece)
 
 
 class ModelReceiver:

@@ -5,6 +5,7 @@ latest at the last deadline, the fabric calls `poll` and sends what comes out.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
@@ -21,6 +22,10 @@ class Output(Generic[Outgoing]):
 
 
 class Machine(Protocol[Outgoing]):
-    def on_datagram(self, datagram: bytes, now: float) -> None: ...
+    def on_datagram(self, datagram: bytes, source: Address, now: float) -> None: ...
 
     def poll(self, now: float) -> Output[Outgoing]: ...
+
+
+# Makes a machine without a control channel, given the time. It must survive pickling.
+Node = Callable[[float], Machine[None]]

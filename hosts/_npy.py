@@ -1,7 +1,5 @@
 """The user's own updates as a .npy file, one row a client, and the mean that goes back."""
 
-import os
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedswitch._errors import InputError
+from fedswitch._files import check_writable, replacing
 from fedswitch.hosts._quantise import MAX_WEIGHT, MIN_WEIGHT, Layout, measure
 from fedswitch.hosts._round import Task, Update
 
@@ -61,19 +60,9 @@ def parse_weights(text: str | None, count: int) -> list[float]:
 def check_output(path: Path, source: Path) -> None:
     if path.exists() and path.samefile(source):
         raise InputError(f"{path}: the mean would overwrite the updates")
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InputError(f"{path}: {path.parent} is not a folder that can be written to")
+    check_writable(path)
 
 
 def save_mean(path: Path, mean: NDArray[np.float64]) -> None:
-    """An earlier file at `path` is replaced only by a whole new one."""
-    try:
-        if path.exists() and not path.is_file():
-            with path.open("wb") as device:
-                np.save(device, mean)
-            return
-        with tempfile.TemporaryDirectory(dir=path.resolve().parent) as scratch:
-            np.save(Path(scratch, "mean.npy"), mean)
-            Path(scratch, "mean.npy").replace(path.resolve())
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from error
+    with replacing(path) as file:
+        np.save(file, mean)

@@ -94,5 +94,5 @@ class Pump(Generic[Outgoing]):
         now = self.now()
         with contextlib.suppress(BlockingIOError):
             for _ in range(_READ_BATCH):
-                self._machine.on_datagram(sock.recv(2048), now)
+                self._machine.on_datagram(*sock.recvfrom(2048), now)
         self.step()

@@ -7,6 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedswitch._errors import InputError
+from fedswitch._wire.sizes import MAX_CLIENTS
+from fedswitch.hosts._timeout import check_timeout
+
+MAX_MODEL_BYTES = 1 << 32
+
+
+def check_client_count(count: int) -> None:
+    if not 0 < count <= MAX_CLIENTS:
+        raise InputError(f"a round takes 1 to {MAX_CLIENTS:,} clients, not {count:,}")
+
 
 @dataclass(frozen=True)
 class RoundRequest:
@@ -22,6 +33,28 @@ class RoundRequest:
     """The fewest clients that the round may go on with. None asks for all of them."""
     seats: Mapping[str, int] | None = None
     """Each client's bit in the contributor set. None uses the index that it joined with."""
+    deadline_seconds: float | None = None
+    """Clients have this long to download and train. Without it, the server's timeout applies."""
+    enough: int | None = None
+    """The upload starts as soon as this many clients are ready, without the others."""
+    wait_for_lost: bool = False
+    """Whether to wait for an absent client that an earlier round gave up on, given a quorum."""
+    mode: str = "switch"
+    mode_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def check(self) -> None:
+        count = len(self.clients)
+        check_client_count(count)
+        if len(set(self.clients)) < count:
+            raise InputError("a round names the same client twice")
+        if len(self.model) > MAX_MODEL_BYTES:
+            raise InputError(f"a model may have at most {MAX_MODEL_BYTES:,} bytes")
+        if self.quorum is not None and not 0 < self.quorum <= count:
+            raise InputError(f"the quorum must be from 1 to the round's {count} clients")
+        if self.enough is not None and self.enough < (self.quorum or count):
+            raise InputError("a round cannot start with fewer clients than its quorum")
+        if self.deadline_seconds is not None:
+            check_timeout(self.deadline_seconds)
 
 
 @dataclass(frozen=True)
@@ -31,6 +64,8 @@ class Task:
     round: int
     model: bytes
     settings: Mapping[str, Any]
+    incarnation: int = 0
+    """Tells apart the rounds of a server that has restarted."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +75,8 @@ class Update:
     values: NDArray[Any]
     """One dimension of real numbers."""
     weight: float = 1.0
+    work_seconds: float = 0.0
+    """To emulate a slow device: the client holds the update back this long, on any fabric."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +93,13 @@ class RoundResult:
     server_link_bytes: int
     repairs: int
     """How many repair requests the upload needed."""
+    mode: str = "switch"
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The clients that the round went on without, each with the cause."""
+    response_seconds: Mapping[str, float] = field(default_factory=dict)
+    """From the round's start until each client had its update ready."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """What else the mode has to report. JSON can hold it."""
 
     @property
     def contributors(self) -> int:

@@ -1,8 +1,9 @@
 """The server as a state machine: the clients' sessions, and one round after another."""
 
+import hmac
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedswitch._errors import FedswitchError, InputError, RoundError
 from fedswitch._wire import control_pb2 as pb
@@ -10,8 +11,9 @@ from fedswitch._wire.packets import Driver, Packet, RoundId, group_address, seat
 from fedswitch._wire.sizes import DEFAULT_JOB, FORMAT_VERSION, UDP_PORT
 from fedswitch.hosts._machine import Address, Output
 from fedswitch.hosts._round import RoundRequest, RoundResult
-from fedswitch.hosts._server_round import ServerLinks, ServerRound
+from fedswitch.hosts._server_round import ServerLinks, ServerRound, Session
 from fedswitch.hosts._timeout import DEFAULT_TIMEOUT_SECONDS
+from fedswitch.hosts._tls import Tls
 from fedswitch.hosts._window import Window
 
 # The fabric numbers the control streams, and never reuses a number.
@@ -26,12 +28,9 @@ class ServerOptions:
     """Whether the network routes the job's group. If not, each client is sent its own copy."""
     timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
     """The longest wait without progress."""
-
-
-@dataclass(frozen=True)
-class _Session:
-    stream: Stream
-    address: Address
+    token: str = field(default="", repr=False)
+    """What a client must present to join."""
+    tls: Tls | None = None
 
 
 class Server:
@@ -49,15 +48,16 @@ class Server:
         self._driver = driver
         self._last_round = RoundId(options.job, incarnation, 0)
         self._round: ServerRound | None = None
-        self._sessions: dict[str, _Session] = {}
+        self._sessions: dict[str, Session] = {}
         self._names: dict[Stream, str] = {}
-        self._indices: dict[str, int] = {}
         self._output: Output[Outgoing] = Output()
         self._heartbeat_at = 0.0
         self._links = ServerLinks(
-            self._indices,
+            self._sessions,
+            set(),
             self._tell,
             self._broadcast,
+            lambda address, datagram: self._output.datagrams.append((address, datagram)),
             link_bytes,
             Window(),
             Window(),
@@ -86,10 +86,19 @@ class Server:
         for name in self._sessions:
             self._tell(name, pb.ServerMessage(goodbye=pb.Failure(message=failure)))
 
-    def on_datagram(self, datagram: bytes, now: float) -> None:
+    def on_datagram(self, datagram: bytes, source: Address, now: float) -> None:
+        if not (running := self._round):
+            return
+        running.now = now
         packet = self._driver.decode(datagram)
-        if packet and self._round and packet.round_id == self._round.id:
-            self._round.on_packet(packet, now)
+        try:
+            for listener in running.listeners:
+                if not packet:
+                    listener.on_datagram(datagram, source)
+                elif packet.round_id == running.id:
+                    listener.on_packet(packet)
+        except FedswitchError as error:
+            self._end_round(error)
 
     def on_message(self, stream: Stream, ip: str, message: pb.ClientMessage, now: float) -> None:
         name = self._names.get(stream)
@@ -97,16 +106,16 @@ class Server:
             if message.HasField("join"):
                 self._join(stream, ip, message.join, now)
         elif message.round == self._last_round.round:
-            self._in_round(lambda running: running.on_message(name, message, now))
+            self._in_round(now, lambda running: running.on_message(name, message))
 
     def on_closed(self, stream: Stream, now: float) -> None:
         name = self._names.pop(stream, None)
         if name is not None:
-            del self._sessions[name], self._indices[name]
-            self._in_round(lambda running: running.on_left(name, now))
+            del self._sessions[name]
+            self._in_round(now, lambda running: running.on_left(name))
 
     def poll(self, now: float) -> Output[Outgoing]:
-        deadline = self._in_round(lambda running: running.poll(now))
+        deadline = self._in_round(now, lambda running: running.poll(now))
         if self._round and self._round.result:
             self._end_round(self._round.result)
         if now >= self._heartbeat_at:
@@ -125,6 +134,9 @@ class Server:
                 f"the server speaks format {FORMAT_VERSION}, and this client {join.format_version}",
             )
             return
+        if not hmac.compare_digest(join.token.encode(), self._options.token.encode()):
+            self._refuse(stream, "the job's token is wrong or missing")
+            return
         if not 0 < join.udp_port < 1 << 16:
             self._refuse(stream, f"{join.udp_port} is not a UDP port")
             return
@@ -132,8 +144,9 @@ class Server:
             # A restarted client may be back before its old stream is seen to be dead.
             self._refuse(old.stream, f"another client joined as {join.name}")
             self.on_closed(old.stream, now)
-        self._sessions[join.name] = _Session(stream, (ip, join.udp_port))
-        self._names[stream], self._indices[join.name] = join.name, join.index
+        self._sessions[join.name] = Session(stream, join.index, (ip, join.udp_port))
+        self._names[stream] = join.name
+        self._links.lost.discard(join.name)
         welcome = pb.Welcome(
             job=self._options.job,
             incarnation=self._last_round.incarnation,
@@ -141,23 +154,26 @@ class Server:
             timeout_seconds=self._options.timeout_seconds,
         )
         self._tell(join.name, pb.ServerMessage(welcome=welcome))
-        self._in_round(lambda running: running.on_joined(join.name, now))
+        self._in_round(now, lambda running: running.on_joined(join.name))
 
     def _refuse(self, stream: Stream, cause: str) -> None:
         goodbye = pb.Failure(message=cause, bad_input=True)
         self._output.messages.append((stream, pb.ServerMessage(goodbye=goodbye)))
 
-    def _in_round(self, step: Callable[[ServerRound], float | None]) -> float | None:
+    def _in_round(self, now: float, step: Callable[[ServerRound], float | None]) -> float | None:
         """Run a step of the round, if there is one. An error in it ends the round."""
+        if not self._round:
+            return None
+        self._round.now = now
         try:
-            return step(self._round) if self._round else None
+            return step(self._round)
         except FedswitchError as error:
             self._end_round(error)
             return None
 
     def _end_round(self, outcome: RoundResult | FedswitchError) -> None:
         assert self._round
-        self._round.end()
+        self._round.end("" if isinstance(outcome, RoundResult) else str(outcome))
         self._round, self.outcome = None, outcome
 
     def _tell(self, name: str, message: pb.ServerMessage) -> None:

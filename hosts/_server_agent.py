@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import itertools
+import math
 import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -30,6 +31,7 @@ class ServerAgent:
     def __init__(self, address: Address, options: ServerOptions, driver: str = "socket") -> None:
         interface = _interface_of(address[0])
         self.address = address
+        self._options = options
         self._server = Server(
             options,
             secrets.randbits(64),
@@ -61,16 +63,26 @@ class ServerAgent:
         return _loop.run(self._round(request))
 
     async def _start(self) -> None:
+        credentials = None
+        if self._options.tls:
+            key, cert, ca = self._options.tls.of_server()
+            credentials = grpc.ssl_server_credentials([(key, cert)], ca, bool(ca))
         sock = udp_socket(self.address)
         self.address = sock.getsockname()
         session = grpc.stream_stream_rpc_method_handler(
             self._session, pb.ClientMessage.FromString, pb.ServerMessage.SerializeToString
         )
         handler = grpc.method_handlers_generic_handler(CONTROL_SERVICE, {"Session": session})
-        self._grpc = grpc.aio.server(handlers=[handler], options=GRPC_OPTIONS)
+        # A host that went silent loses its session, so that later rounds need not wait for it.
+        timeout_ms = math.ceil(1000 * self._options.timeout_seconds)
+        pings = [("grpc.keepalive_time_ms", timeout_ms), ("grpc.keepalive_timeout_ms", timeout_ms)]
+        self._grpc = grpc.aio.server(handlers=[handler], options=GRPC_OPTIONS + pings)
         target = "{}:{}".format(*self.address)
         try:
-            self._grpc.add_insecure_port(target)
+            if credentials:
+                self._grpc.add_secure_port(target, credentials)
+            else:
+                self._grpc.add_insecure_port(target)
         except RuntimeError as error:
             sock.close()
             raise InputError(f"cannot listen on {target}: the TCP port is taken") from error

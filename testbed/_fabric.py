@@ -1,17 +1,18 @@
 """Opens a fabric: a network with its switches programmed and its hosts running."""
 
 import logging
+import subprocess
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
-from typing import Protocol
+from typing import Any, Protocol
 
 from fedswitch.controller._entries import check_ports
 from fedswitch.controller._plan import Plan
 from fedswitch.controller._reconfigure import SwitchSet
-from fedswitch.hosts._round import RoundRequest, RoundResult, Worker
-from fedswitch.hosts._server_round import check_client_count
+from fedswitch.hosts._machine import Node
+from fedswitch.hosts._round import RoundRequest, RoundResult, Worker, check_client_count
 from fedswitch.testbed._available import choose_pair
 from fedswitch.testbed._options import FabricOptions
 from fedswitch.topologies._network import Network
@@ -38,6 +39,22 @@ class Fabric(Protocol):
 
     def set_links(self, delays_ms: Sequence[float], down: Collection[int]) -> None:
         """Give each of the network's links a delay, and cut those whose index is in `down`."""
+
+    def start_node(self, host: str, port: int, node: Node) -> None:
+        """Run a machine on a host that is neither the server nor a client."""
+
+    def kill(self, host: str) -> None:
+        """End the server, client or node on that host without warning."""
+
+    def popen(self, host: str, command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
+        """Start a program on a host. Its process group ends with the fabric."""
+
+    def start_server(self) -> None: ...
+
+    def start_client(self, name: str) -> None: ...
+
+    def restart_switch(self, name: str) -> None:
+        """It comes back with the pipeline and empty tables, which `switches` then knows."""
 
 
 @contextmanager

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+# Tests run side by side, where BLAS threads would only spin against each other.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
 NEEDS = {
     "bmv2": ("simple_switch_grpc", True),
     "mininet": ("mnexec", True),

@@ -27,7 +27,7 @@ def serving(daemon: Daemon, addresses: Sequence[str]) -> Iterator[list[str]]:
 
     def next_round(roster: pb.Roster, context: grpc.ServicerContext) -> pb.Assignment:
         try:
-            return daemon.next_round(roster.job, roster.clients, roster.after_slot, _WAIT_SECONDS)
+            return daemon.next_round(roster, _WAIT_SECONDS)
         except InputError as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except FabricError as error:

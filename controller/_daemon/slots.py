@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -68,13 +67,13 @@ class Daemon:
             self._send_probes()
             self._turn.notify_all()
 
-    def next_round(
-        self, job: int, indices: Sequence[int], after_slot: int, wait_seconds: float
-    ) -> pb.Assignment:
+    def next_round(self, roster: pb.Roster, wait_seconds: float) -> pb.Assignment:
+        job, indices = roster.job, roster.clients
+
         def due() -> bool:
             # A slot that is ahead of ours was counted before a restart.
-            since = after_slot if after_slot <= self._slot else 0
-            return self._round_slot > since
+            since = roster.after_slot if roster.after_slot <= self._slot else 0
+            return roster.at_once or self._round_slot > since
 
         with self._turn:
             if not self._turn.wait_for(lambda: self._decision, _FIRST_SLOT_SECONDS):

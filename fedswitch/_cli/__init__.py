@@ -7,18 +7,33 @@ import sys
 import click
 
 from fedswitch._cli.agents import client, server
+from fedswitch._cli.aggregate import aggregate
+from fedswitch._cli.daemon import controller, status
 from fedswitch._cli.doctor import doctor
 from fedswitch._cli.network import plan, topo
 from fedswitch._cli.replay import replay
-from fedswitch._cli.rounds import aggregate, train
 from fedswitch._cli.testbed import run, stop
+from fedswitch._cli.train import train
 from fedswitch._errors import FedswitchError
 
 cli = click.Group(
     "fedswitch",
     help="In-network aggregation for federated learning.",
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
-    commands=[aggregate, client, doctor, plan, replay, run, server, stop, topo, train],
+    commands=[
+        aggregate,
+        client,
+        controller,
+        doctor,
+        plan,
+        replay,
+        run,
+        server,
+        status,
+        stop,
+        topo,
+        train,
+    ],
 )
 click.version_option(package_name="fedswitch")(cli)
 

@@ -1,33 +1,28 @@
 """`server` and `client`: the agents of a training, each started on its own host."""
 
-import ipaddress
+import contextlib
 import logging
 from pathlib import Path
 
 import click
 
+from fedswitch._cli.addresses import grpc_address, ip_and_port
 from fedswitch._cli.fabric_options import driver_option, timeout_option
 from fedswitch._cli.output import json_option, show
-from fedswitch._cli.training_options import data_option, describe_training, training_options
-from fedswitch._wire.sizes import MAX_CLIENTS, UDP_PORT
+from fedswitch._cli.round_options import RoundRules, round_options
+from fedswitch._cli.security_options import tls_options, token_option
+from fedswitch._cli.training_options import (
+    checkpoint_option,
+    data_option,
+    describe_training,
+    training_options,
+)
+from fedswitch._wire.addresses import client_name
+from fedswitch._wire.sizes import DEFAULT_JOB, LAST_UDP_PORT, MAX_CLIENTS, MAX_JOB, UDP_PORT
+from fedswitch.hosts._tls import Tls
 from fedswitch.hosts.training._spec import TrainingSpec
 
 log = logging.getLogger(__name__)
-
-
-def _address(context: click.Context, option: click.Parameter, text: str) -> tuple[str, int]:
-    ip, _, port = text.partition(":")
-    try:
-        address = str(ipaddress.IPv4Address(ip)), int(port or UDP_PORT)
-    except ValueError:
-        raise click.BadParameter(f"expected an IPv4 address or IP:PORT, not {text!r}") from None
-    if not 0 <= address[1] < 1 << 16:
-        raise click.BadParameter(f"{port} is not a port")
-    return address
-
-
-def _client_name(index: int) -> str:
-    return f"#{index}"
 
 
 @click.command()
@@ -35,8 +30,8 @@ def _client_name(index: int) -> str:
     "--listen",
     default="127.0.0.1",
     metavar="IP[:PORT]",
-    callback=_address,
-    help=f"This host's address. Switches aggregate on port {UDP_PORT}, the default.",
+    callback=ip_and_port(UDP_PORT),
+    help=f"This host's address. Switches sum on ports {UDP_PORT} (the default) to {LAST_UDP_PORT}.",
 )
 @click.option(
     "--clients", required=True, type=click.IntRange(1, MAX_CLIENTS), help="How many to wait for."
@@ -44,9 +39,25 @@ def _client_name(index: int) -> str:
 @click.option(
     "--multicast",
     is_flag=True,
-    help="The controller has programmed the network. Without it, nothing is aggregated.",
+    help="The switches are programmed for this job. Without it, nothing is aggregated.",
+)
+@click.option(
+    "--controller",
+    metavar="ADDRESS",
+    callback=grpc_address,
+    help="Register with this controller, which then times the rounds. Implies --multicast.",
+)
+@click.option(
+    "--job",
+    default=DEFAULT_JOB,
+    type=click.IntRange(1, MAX_JOB),
+    help="Servers that share switches each need their own.",
 )
 @training_options
+@checkpoint_option
+@round_options
+@token_option
+@tls_options("Admit only clients with a certificate from this authority.")
 @driver_option
 @timeout_option
 @json_option
@@ -54,8 +65,14 @@ def server(
     listen: tuple[str, int],
     clients: int,
     multicast: bool,
+    controller: str | None,
+    job: int,
     spec: TrainingSpec,
     data: Path | None,
+    checkpoint: Path | None,
+    rules: RoundRules,
+    token: str,
+    tls: Tls | None,
     driver: str,
     timeout_seconds: float,
     as_json: bool,
@@ -63,14 +80,25 @@ def server(
     """Run the server of a training."""
     from fedswitch.hosts._server import ServerOptions
     from fedswitch.hosts._server_agent import ServerAgent
+    from fedswitch.hosts._steering import Steering
+    from fedswitch.hosts.training._checkpoint import open_checkpoint
     from fedswitch.hosts.training._data import load_dataset
     from fedswitch.hosts.training._fedavg import train
 
+    rules.check(spec.clients_per_round or clients)
     dataset = load_dataset(data)
-    options = ServerOptions(multicast=multicast, timeout_seconds=timeout_seconds)
-    with ServerAgent(listen, options, driver) as agent:
+    names = list(map(client_name, range(clients)))
+    saved = open_checkpoint(checkpoint, clients, dataset, spec)
+    options = ServerOptions(job, multicast or bool(controller), timeout_seconds, token, tls)
+    with contextlib.ExitStack() as stack:
+        agent = stack.enter_context(ServerAgent(listen, options, driver))
         log.info("Listening on %s:%d for %d clients", *agent.address, clients)
-        result = train(agent.round, list(map(_client_name, range(clients))), dataset, spec)
+        run_round, steer = rules.applied(agent.round), None
+        if controller:
+            steering = Steering(controller, job, names, run_round, timeout_seconds)
+            stack.callback(steering.close)
+            run_round, steer = steering.round, steering.next_round
+        result = train(run_round, names, dataset, spec, checkpoint=saved, steer=steer)
     show(as_json, *describe_training(result))
 
 
@@ -80,7 +108,7 @@ def server(
     "address",
     default="127.0.0.1",
     metavar="IP[:PORT]",
-    callback=_address,
+    callback=ip_and_port(UDP_PORT),
     help="Where the server listens.",
 )
 @click.option(
@@ -90,6 +118,8 @@ def server(
     help="Its place among the topology's clients, from 0. It also picks its share of the data.",
 )
 @data_option
+@token_option
+@tls_options("Use TLS to the server, and trust this certificate.")
 @driver_option
 @timeout_option
 @json_option
@@ -97,6 +127,8 @@ def client(
     address: tuple[str, int],
     index: int,
     data: Path | None,
+    token: str,
+    tls: Tls | None,
     driver: str,
     timeout_seconds: float,
     as_json: bool,
@@ -107,6 +139,6 @@ def client(
     from fedswitch.hosts.training._learner import StandaloneLearner
 
     learner = StandaloneLearner(index, data)
-    options = ClientOptions(_client_name(index), index, address, timeout_seconds)
+    options = ClientOptions(client_name(index), index, address, timeout_seconds, token, tls)
     rounds = run_client(options, learner, driver)
     show(as_json, {"rounds": rounds}, f"Client {index} took part in {rounds} rounds.")

@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 import click
 
@@ -14,18 +14,15 @@ from fedswitch._cli.fabric_options import check_seconds, pipeline_option
 from fedswitch._cli.network import TOPOLOGY_HELP, network_options
 from fedswitch._cli.output import json_option, show
 from fedswitch._cli.replay import POLICY_HELP, TRACE_HELP, control_options
-from fedswitch._errors import InputError
+from fedswitch._cli.security_options import tls_options
 from fedswitch._wire.rpc import CONTROLLER_ADDRESS
+from fedswitch.hosts._tls import Tls
 from fedswitch.topologies._network import Network
-
-if TYPE_CHECKING:
-    from finsy import GRPCCredentialsTLS
 
 log = logging.getLogger(__name__)
 
 _METRICS_PORT = 17971
 _STATUS_SECONDS = 10.0
-_PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command(epilog=TOPOLOGY_HELP)
@@ -55,9 +52,7 @@ _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
     type=click.File("a", encoding="utf-8", lazy=False),
     help="Append one line of JSON for each slot.",
 )
-@click.option("--tls-ca", type=_PEM, help="Use TLS to the switches, and trust this certificate.")
-@click.option("--tls-cert", type=_PEM, help="The controller's certificate, if switches ask for it.")
-@click.option("--tls-key", type=_PEM, help="Its private key.")
+@tls_options("Use TLS to the switches, and trust this certificate.")
 def controller(
     network: Network,
     policy: str,
@@ -72,9 +67,11 @@ def controller(
     listen: str,
     metrics: tuple[str, int] | None,
     log_file: TextIO | None,
-    **tls: Path | None,
+    tls: Tls | None,
 ) -> None:
     """Control the switches that TOPOLOGY lists, or its testbed, until stopped."""
+    from finsy import GRPCCredentialsTLS
+
     from fedswitch.controller._daemon.metrics import exporting
     from fedswitch.controller._daemon.service import serving
     from fedswitch.controller._daemon.slots import Daemon
@@ -92,7 +89,10 @@ def controller(
         network, policy, config, slots=slots, seed=seed, budget=budget, placement=placement
     )
     trace = None if source is None else load_trace(source, network, slots=slots, seed=seed)
-    credentials = _credentials(**tls)
+    credentials = None
+    if tls:
+        ca, key, cert = tls.of_client()
+        credentials = GRPCCredentialsTLS(cacert=ca, cert=cert, private_key=key)
     targets = find_targets(network)
     program = load_pipeline(pipeline or targets.pipeline)
     switches = RemoteSwitches(Switches(targets.addresses, program, targets.device_ids, credentials))
@@ -113,28 +113,6 @@ def controller(
                 print(json.dumps(daemon.record), file=log_file, flush=True)
             time.sleep(max(0.0, next_slot_at - time.monotonic()))
         log.info("The testbed has ended")
-
-
-def _credentials(
-    tls_ca: Path | None, tls_cert: Path | None, tls_key: Path | None
-) -> "GRPCCredentialsTLS | None":
-    import ssl
-
-    from finsy import GRPCCredentialsTLS
-
-    if bool(tls_cert) != bool(tls_key) or (tls_cert and not tls_ca):
-        raise InputError("--tls-cert and --tls-key go together, and need --tls-ca")
-    if tls_ca is None:
-        return None
-    # gRPC would report a bad file only as a connection that fails.
-    try:
-        context = ssl.create_default_context(cafile=tls_ca)
-        if tls_cert:
-            context.load_cert_chain(tls_cert, tls_key, password="")
-    except OSError as error:
-        files = ", ".join(str(path) for path in (tls_ca, tls_cert, tls_key) if path)
-        raise InputError(f"{files}: not PEM certificates and their plain key: {error}") from error
-    return GRPCCredentialsTLS(cacert=tls_ca, cert=tls_cert, private_key=tls_key)
 
 
 @click.command()

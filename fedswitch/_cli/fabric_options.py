@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fedswitch._cli.network import plan_options
-from fedswitch._errors import InputError
 from fedswitch._wire.drivers import DRIVERS
 from fedswitch.hosts._timeout import DEFAULT_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS
 from fedswitch.testbed._available import PAIRS
@@ -20,11 +18,14 @@ if TYPE_CHECKING:
     from fedswitch.testbed._fabric import Fabric
 
 _Command = Callable[..., None]
+FABRICS = sorted({fabric for fabric, _ in PAIRS})
 _BEST = "  [default: the best available]"
 
 
-def check_seconds(context: click.Context, option: click.Parameter, seconds: float) -> float:
-    if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
+def check_seconds(
+    context: click.Context, option: click.Parameter, seconds: float | None
+) -> float | None:
+    if seconds is not None and not 0 < seconds <= MAX_TIMEOUT_SECONDS:
         raise click.BadParameter(f"must be above 0 and at most {MAX_TIMEOUT_SECONDS:g}")
     return seconds
 
@@ -45,7 +46,7 @@ timeout_option = click.option(
 )
 fabric_option = click.option(
     "--fabric",
-    type=click.Choice(sorted({fabric for fabric, _ in PAIRS})),
+    type=click.Choice(FABRICS),
     help="What carries the packets." + _BEST,
 )
 pipeline_option = click.option(
@@ -89,30 +90,6 @@ def fabric_options(command: _Command) -> _Command:
     for option in reversed(_OPTIONS):
         option(with_fabric)
     return with_fabric
-
-
-def planned(command: _Command) -> _Command:
-    """Add `--mode` and the placement options, below `network_options`. It receives `plan`."""
-
-    @click.option(
-        "--mode",
-        type=click.Choice(["switch", "direct"]),
-        default="switch",
-        help="direct turns aggregation off, as the baseline.",
-    )
-    @plan_options
-    @functools.wraps(command)
-    def with_plan(*args: Any, mode: str, **given: Any) -> None:
-        from fedswitch.controller._planner import make_plan
-
-        placing = {name: given.pop(name) for name in ("budget", "placement", "aggregators")}
-        if mode == "direct":
-            if placing["budget"] or placing["aggregators"]:
-                raise InputError("--budget and --aggregators do not apply to --mode direct")
-            placing["budget"] = 0
-        command(*args, plan=make_plan(given["network"], **placing), **given)
-
-    return with_plan
 
 
 def describe_fabric(fabric: "Fabric", aggregators: tuple[str, ...]) -> tuple[dict[str, Any], str]:

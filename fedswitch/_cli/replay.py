@@ -1,15 +1,22 @@
 """`replay`, and the options that every command with an online controller shares."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from fedswitch._cli.fabric_options import FABRICS, fabric_options, timeout_option
 from fedswitch._cli.network import TOPOLOGY_HELP, network_options
 from fedswitch._cli.output import json_option, show
 from fedswitch._cli.report import report_option
+from fedswitch._cli.training_options import is_given, training_options
+from fedswitch._errors import InputError
+from fedswitch.hosts.training._spec import TrainingSpec
+from fedswitch.testbed._faults import Faults
+from fedswitch.testbed._options import FabricOptions
 from fedswitch.topologies._network import Network
 
 if TYPE_CHECKING:
@@ -50,6 +57,14 @@ def control_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--policy", default="oca", metavar="A,B", help=f"Any of {POLICY_HELP}")
 @click.option("--slots", default=100, metavar="T", help="How many slots to replay.")
 @control_options
+@click.option(
+    "--fabric",
+    type=click.Choice(FABRICS),
+    help="Play the decisions on live switches too, with training.  [default: the cost model alone]",
+)
+@partial(training_options, without=("rounds", "local_accuracy", "local_epochs", "seed"))
+@timeout_option
+@fabric_options
 @report_option
 @json_option
 def replay(
@@ -60,7 +75,9 @@ def replay(
     config_file: str | None,
     budget: int | None,
     placement: str,
-    seed: int,
+    spec: TrainingSpec,
+    data: Path | None,
+    options: FabricOptions,
     report: Path | None,
     as_json: bool,
 ) -> None:
@@ -70,6 +87,9 @@ def replay(
     from fedswitch.controller._online import _replay, load_config
     from fedswitch.topologies._traces import load_trace
 
+    if not options.fabric:
+        _refuse_live_options()
+    seed = spec.seed
     policies = [name.strip() for name in policy.split(",")]
     _replay.check_size(network, len(policies), slots)
     config = load_config(config_file)
@@ -86,20 +106,31 @@ def replay(
             placement=placement,
             after_slot=progress.update,
         )
-    show(as_json, as_object(result), as_text(result))
+    runs = {}
+    if options.fabric:
+        from fedswitch._cli.live_replay import play
+
+        runs = {name: play(name, result, trace, spec, data, options) for name in result.decisions}
+    first = next((run.summary for run in runs.values()), {})
+    pair = {key: first.get(key) for key in ("fabric", "switch")}
+    summary = {"trace": result.trace_label, "synthetic": result.synthetic, "slots": slots, **pair}
+    policies_out = {name: asdict(own) for name, own in result.summaries().items()}
+    for name, run in runs.items():
+        policies_out[name]["live"] = run.summary
+    texts = [as_text(result), *(f"{name}:\n{run.text}" for name, run in runs.items())]
+    show(as_json, summary | {"policies": policies_out}, "\n\n".join(texts))
     if report:
         from fedswitch._report import write_replay_report
 
-        write_replay_report(report, result)
+        accuracy = {name: run.accuracy_by_slot for name, run in runs.items()}
+        write_replay_report(report, result, accuracy=accuracy, **pair)
 
 
-def as_object(result: "ReplayResult") -> dict[str, object]:
-    return {
-        "trace": result.trace_label,
-        "synthetic": result.synthetic,
-        "slots": result.slots,
-        "policies": {name: asdict(summary) for name, summary in result.summaries().items()},
-    }
+def _refuse_live_options() -> None:
+    live = [field.name for kind in (TrainingSpec, FabricOptions, Faults) for field in fields(kind)]
+    for option in click.get_current_context().command.params:
+        if option.name != "seed" and option.name in (*live, "data") and is_given(option.name):
+            raise InputError(f"{option.opts[0]} needs --fabric")
 
 
 def as_text(result: "ReplayResult") -> str:

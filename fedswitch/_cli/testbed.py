@@ -1,26 +1,27 @@
 """`run` and `stop`: a testbed that stays up."""
 
 from dataclasses import replace
+from typing import Any
 
 import click
 
-from fedswitch._cli.fabric_options import fabric_options, planned
-from fedswitch._cli.network import TOPOLOGY_HELP, network_options
+from fedswitch._cli.fabric_options import fabric_options
+from fedswitch._cli.network import TOPOLOGY_HELP, network_options, plan_options
 from fedswitch._cli.output import json_option, show
-from fedswitch.controller._plan import Plan
 from fedswitch.testbed._options import FabricOptions
 from fedswitch.topologies._network import Network
 
 
 @click.command(epilog=TOPOLOGY_HELP)
 @network_options
-@planned
+@plan_options
 @fabric_options
-def run(network: Network, plan: Plan, options: FabricOptions) -> None:
+def run(network: Network, options: FabricOptions, **placing: Any) -> None:
     """Bring up a programmed testbed on Mininet, with its prompt."""
+    from fedswitch.controller._planner import make_plan
     from fedswitch.testbed._mininet.prompt import run_prompt
 
-    run_prompt(network, plan, replace(options, fabric="mininet"))
+    run_prompt(network, make_plan(network, **placing), replace(options, fabric="mininet"))
 
 
 @click.command()

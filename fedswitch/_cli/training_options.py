@@ -1,7 +1,7 @@
 """The options and the report that the training commands share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,13 +19,19 @@ from fedswitch.hosts.training._spec import (
 )
 
 if TYPE_CHECKING:
-    from fedswitch.hosts.training._fedavg import TrainingResult
+    from fedswitch.hosts.training._result import TrainingResult
 
 data_option = click.option(
     "--data",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     metavar="DIR",
     help="A folder of IDX files, such as MNIST's. Without it, scikit-learn's digits.",
+)
+checkpoint_option = click.option(
+    "--checkpoint",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Save the training there after each round, and resume from it if it exists.",
 )
 
 
@@ -34,52 +40,62 @@ def _spec_option(field: str, kind: Any, text: str) -> Callable[..., Any]:
     return click.option(flag, type=kind, default=getattr(TrainingSpec, field), help=text)
 
 
-_OPTIONS = (
-    _spec_option("model", click.Choice(MODELS), "A linear SVM, or an MLP with one hidden layer."),
-    data_option,
-    _spec_option("split", click.Choice(SPLITS), "Whether clients get the same mix of labels."),
-    _spec_option("rounds", int, "How many times the clients' updates are averaged."),
-    _spec_option(
-        "solver",
-        click.Choice(SOLVERS),
-        "A client runs mini-batch SGD, or descends a loss corrected by the global gradient.",
-    ),
-    _spec_option(
-        "local_accuracy",
-        float,
-        "Between 0 and 1: the smaller, the more a client works in a round. "
-        f"Without it, --local-epochs for fedavg and {DEFAULT_LOCAL_ACCURACY} for dane.",
-    ),
-    _spec_option("local_epochs", int, "A client's passes over its samples in a round."),
-    _spec_option("learning_rate", float, "The clients' step size."),
-    _spec_option("batch_size", int, "Samples in a step."),
-    _spec_option("clients_per_round", int, "Draw this many clients a round. Without it, all."),
-    _spec_option("seed", int, "Fixes every random choice."),
-)
+_OPTIONS = {
+    "data": data_option,
+    **{
+        field: _spec_option(field, kind, text)
+        for field, kind, text in (
+            ("model", click.Choice(MODELS), "A linear SVM, or an MLP with one hidden layer."),
+            ("split", click.Choice(SPLITS), "Whether clients get the same mix of labels."),
+            ("rounds", int, "How many times the clients' updates are averaged."),
+            (
+                "solver",
+                click.Choice(SOLVERS),
+                "A client runs mini-batch SGD, or descends a loss with the global gradient in it.",
+            ),
+            (
+                "local_accuracy",
+                float,
+                "Between 0 and 1: the smaller, the more a client works in a round. "
+                f"Without it, --local-epochs for fedavg and {DEFAULT_LOCAL_ACCURACY} for dane.",
+            ),
+            ("local_epochs", int, "A client's passes over its samples in a round."),
+            ("learning_rate", float, "The clients' step size."),
+            ("batch_size", int, "Samples in a step."),
+            ("clients_per_round", int, "Draw this many clients a round. Without it, all."),
+            ("seed", int, "Fixes every random choice."),
+        )
+    },
+}
 
 
-def training_options(command: Callable[..., None]) -> Callable[..., None]:
+def training_options(
+    command: Callable[..., None], without: Collection[str] = ()
+) -> Callable[..., None]:
     """Adds the options, and passes the command `spec: TrainingSpec` and `data: Path | None`."""
 
     @functools.wraps(command)
     def with_spec(*args: Any, **options: Any) -> None:
-        chosen = {field.name: options.pop(field.name) for field in fields(TrainingSpec)}
-        spec = TrainingSpec(**chosen)
+        names = [field.name for field in fields(TrainingSpec) if field.name in options]
+        spec = TrainingSpec(**{name: options.pop(name) for name in names})
         _refuse_unused(spec)
         command(*args, spec=spec, **options)
 
-    for option in reversed(_OPTIONS):
-        option(with_spec)
+    for name, option in reversed(_OPTIONS.items()):
+        if name not in without:
+            option(with_spec)
     return with_spec
 
 
-def _refuse_unused(spec: TrainingSpec) -> None:
-    def given(name: str) -> bool:
-        return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
+def is_given(name: str) -> bool:
+    source = click.get_current_context().get_parameter_source(name)
+    return source not in (None, ParameterSource.DEFAULT)
 
-    if spec.solver == "dane" and given("batch_size"):
+
+def _refuse_unused(spec: TrainingSpec) -> None:
+    if spec.solver == "dane" and is_given("batch_size"):
         raise InputError("--batch-size does not apply to --solver dane, which uses every sample")
-    if given("local_epochs") and (spec.solver == "dane" or spec.local_accuracy is not None):
+    if is_given("local_epochs") and (spec.solver == "dane" or spec.local_accuracy is not None):
         raise InputError("--local-epochs does not apply with --solver dane or --local-accuracy")
 
 
@@ -90,6 +106,7 @@ def describe_training(result: "TrainingResult") -> tuple[dict[str, object], str]
         "accuracy": result.accuracy,
         "accuracy_by_round": list(result.accuracy_by_round),
         "local_iterations_by_round": list(result.local_iterations_by_round),
+        "contributors_by_round": list(result.contributors_by_round),
         "parameter_count": result.parameters.size,
         "server_link_bytes": result.server_link_bytes,
         "direct_bytes": result.direct_bytes,

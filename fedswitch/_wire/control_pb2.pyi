@@ -7,21 +7,23 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ClientMessage(_message.Message):
-    __slots__ = ("round", "join", "missing", "scale", "failure")
+    __slots__ = ("round", "join", "missing", "scale", "failure", "note")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     JOIN_FIELD_NUMBER: _ClassVar[int]
     MISSING_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
     round: int
     join: Join
     missing: Missing
     scale: Scale
     failure: Failure
-    def __init__(self, round: _Optional[int] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., missing: _Optional[_Union[Missing, _Mapping]] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+    note: bytes
+    def __init__(self, round: _Optional[int] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., missing: _Optional[_Union[Missing, _Mapping]] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., note: _Optional[bytes] = ...) -> None: ...
 
 class ServerMessage(_message.Message):
-    __slots__ = ("round", "welcome", "begin", "what_is_missing", "collect", "announce", "end", "goodbye")
+    __slots__ = ("round", "welcome", "begin", "what_is_missing", "collect", "announce", "end", "goodbye", "note")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     BEGIN_FIELD_NUMBER: _ClassVar[int]
@@ -30,15 +32,17 @@ class ServerMessage(_message.Message):
     ANNOUNCE_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
     round: int
     welcome: Welcome
     begin: Begin
     what_is_missing: Empty
     collect: Empty
     announce: Announce
-    end: Empty
+    end: Failure
     goodbye: Failure
-    def __init__(self, round: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., what_is_missing: _Optional[_Union[Empty, _Mapping]] = ..., collect: _Optional[_Union[Empty, _Mapping]] = ..., announce: _Optional[_Union[Announce, _Mapping]] = ..., end: _Optional[_Union[Empty, _Mapping]] = ..., goodbye: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+    note: bytes
+    def __init__(self, round: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., what_is_missing: _Optional[_Union[Empty, _Mapping]] = ..., collect: _Optional[_Union[Empty, _Mapping]] = ..., announce: _Optional[_Union[Announce, _Mapping]] = ..., end: _Optional[_Union[Failure, _Mapping]] = ..., goodbye: _Optional[_Union[Failure, _Mapping]] = ..., note: _Optional[bytes] = ...) -> None: ...
 
 class Empty(_message.Message):
     __slots__ = ()
@@ -53,16 +57,18 @@ class Failure(_message.Message):
     def __init__(self, message: _Optional[str] = ..., bad_input: _Optional[bool] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("format_version", "name", "index", "udp_port")
+    __slots__ = ("format_version", "name", "index", "udp_port", "token")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     UDP_PORT_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     name: str
     index: int
     udp_port: int
-    def __init__(self, format_version: _Optional[int] = ..., name: _Optional[str] = ..., index: _Optional[int] = ..., udp_port: _Optional[int] = ...) -> None: ...
+    token: str
+    def __init__(self, format_version: _Optional[int] = ..., name: _Optional[str] = ..., index: _Optional[int] = ..., udp_port: _Optional[int] = ..., token: _Optional[str] = ...) -> None: ...
 
 class Welcome(_message.Message):
     __slots__ = ("job", "incarnation", "multicast", "timeout_seconds")
@@ -77,18 +83,24 @@ class Welcome(_message.Message):
     def __init__(self, job: _Optional[int] = ..., incarnation: _Optional[int] = ..., multicast: _Optional[bool] = ..., timeout_seconds: _Optional[float] = ...) -> None: ...
 
 class Begin(_message.Message):
-    __slots__ = ("seat", "tensor_sizes", "model_bytes", "model_sha256", "settings_json")
+    __slots__ = ("seat", "tensor_sizes", "model_bytes", "model_sha256", "settings_json", "mode", "mode_data", "pushes_model")
     SEAT_FIELD_NUMBER: _ClassVar[int]
     TENSOR_SIZES_FIELD_NUMBER: _ClassVar[int]
     MODEL_BYTES_FIELD_NUMBER: _ClassVar[int]
     MODEL_SHA256_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_JSON_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    MODE_DATA_FIELD_NUMBER: _ClassVar[int]
+    PUSHES_MODEL_FIELD_NUMBER: _ClassVar[int]
     seat: int
     tensor_sizes: _containers.RepeatedScalarFieldContainer[int]
     model_bytes: int
     model_sha256: bytes
     settings_json: str
-    def __init__(self, seat: _Optional[int] = ..., tensor_sizes: _Optional[_Iterable[int]] = ..., model_bytes: _Optional[int] = ..., model_sha256: _Optional[bytes] = ..., settings_json: _Optional[str] = ...) -> None: ...
+    mode: str
+    mode_data: bytes
+    pushes_model: bool
+    def __init__(self, seat: _Optional[int] = ..., tensor_sizes: _Optional[_Iterable[int]] = ..., model_bytes: _Optional[int] = ..., model_sha256: _Optional[bytes] = ..., settings_json: _Optional[str] = ..., mode: _Optional[str] = ..., mode_data: _Optional[bytes] = ..., pushes_model: _Optional[bool] = ...) -> None: ...
 
 class Missing(_message.Message):
     __slots__ = ("pieces",)

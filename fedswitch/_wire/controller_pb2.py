@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fedswitch/_wire/controller.proto\x12\x0c\x66\x65\x64switch.v1\":\n\x06Roster\x12\x0b\n\x03job\x18\x01 \x01(\r\x12\x0f\n\x07\x63lients\x18\x02 \x03(\r\x12\x12\n\nafter_slot\x18\x03 \x01(\x04\"\xa1\x01\n\nAssignment\x12\x0b\n\x03run\x18\x01 \x01(\x08\x12\x0c\n\x04slot\x18\x02 \x01(\x04\x12\x32\n\x05seats\x18\x03 \x03(\x0b\x32#.fedswitch.v1.Assignment.SeatsEntry\x12\x16\n\x0elocal_accuracy\x18\x04 \x01(\x01\x1a,\n\nSeatsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x0f\n\rStatusRequest\"\x1c\n\x0cStatusReport\x12\x0c\n\x04json\x18\x01 \x01(\t2\xc6\x01\n\nController\x12;\n\tNextRound\x12\x14.fedswitch.v1.Roster\x1a\x18.fedswitch.v1.Assignment\x12\x38\n\x06\x45ndJob\x12\x14.fedswitch.v1.Roster\x1a\x18.fedswitch.v1.Assignment\x12\x41\n\x06Status\x12\x1b.fedswitch.v1.StatusRequest\x1a\x1a.fedswitch.v1.StatusReportb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fedswitch/_wire/controller.proto\x12\x0c\x66\x65\x64switch.v1\"K\n\x06Roster\x12\x0b\n\x03job\x18\x01 \x01(\r\x12\x0f\n\x07\x63lients\x18\x02 \x03(\r\x12\x12\n\nafter_slot\x18\x03 \x01(\x04\x12\x0f\n\x07\x61t_once\x18\x04 \x01(\x08\"\xa1\x01\n\nAssignment\x12\x0b\n\x03run\x18\x01 \x01(\x08\x12\x0c\n\x04slot\x18\x02 \x01(\x04\x12\x32\n\x05seats\x18\x03 \x03(\x0b\x32#.fedswitch.v1.Assignment.SeatsEntry\x12\x16\n\x0elocal_accuracy\x18\x04 \x01(\x01\x1a,\n\nSeatsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x0f\n\rStatusRequest\"\x1c\n\x0cStatusReport\x12\x0c\n\x04json\x18\x01 \x01(\t2\xc6\x01\n\nController\x12;\n\tNextRound\x12\x14.fedswitch.v1.Roster\x1a\x18.fedswitch.v1.Assignment\x12\x38\n\x06\x45ndJob\x12\x14.fedswitch.v1.Roster\x1a\x18.fedswitch.v1.Assignment\x12\x41\n\x06Status\x12\x1b.fedswitch.v1.StatusRequest\x1a\x1a.fedswitch.v1.StatusReportb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,15 +34,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ASSIGNMENT_SEATSENTRY']._loaded_options = None
   _globals['_ASSIGNMENT_SEATSENTRY']._serialized_options = b'8\001'
   _globals['_ROSTER']._serialized_start=50
-  _globals['_ROSTER']._serialized_end=108
-  _globals['_ASSIGNMENT']._serialized_start=111
-  _globals['_ASSIGNMENT']._serialized_end=272
-  _globals['_ASSIGNMENT_SEATSENTRY']._serialized_start=228
-  _globals['_ASSIGNMENT_SEATSENTRY']._serialized_end=272
-  _globals['_STATUSREQUEST']._serialized_start=274
-  _globals['_STATUSREQUEST']._serialized_end=289
-  _globals['_STATUSREPORT']._serialized_start=291
-  _globals['_STATUSREPORT']._serialized_end=319
-  _globals['_CONTROLLER']._serialized_start=322
-  _globals['_CONTROLLER']._serialized_end=520
+  _globals['_ROSTER']._serialized_end=125
+  _globals['_ASSIGNMENT']._serialized_start=128
+  _globals['_ASSIGNMENT']._serialized_end=289
+  _globals['_ASSIGNMENT_SEATSENTRY']._serialized_start=245
+  _globals['_ASSIGNMENT_SEATSENTRY']._serialized_end=289
+  _globals['_STATUSREQUEST']._serialized_start=291
+  _globals['_STATUSREQUEST']._serialized_end=306
+  _globals['_STATUSREPORT']._serialized_start=308
+  _globals['_STATUSREPORT']._serialized_end=336
+  _globals['_CONTROLLER']._serialized_start=339
+  _globals['_CONTROLLER']._serialized_end=537
 # @@protoc_insertion_point(module_scope)

@@ -7,14 +7,16 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Roster(_message.Message):
-    __slots__ = ("job", "clients", "after_slot")
+    __slots__ = ("job", "clients", "after_slot", "at_once")
     JOB_FIELD_NUMBER: _ClassVar[int]
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
     AFTER_SLOT_FIELD_NUMBER: _ClassVar[int]
+    AT_ONCE_FIELD_NUMBER: _ClassVar[int]
     job: int
     clients: _containers.RepeatedScalarFieldContainer[int]
     after_slot: int
-    def __init__(self, job: _Optional[int] = ..., clients: _Optional[_Iterable[int]] = ..., after_slot: _Optional[int] = ...) -> None: ...
+    at_once: bool
+    def __init__(self, job: _Optional[int] = ..., clients: _Optional[_Iterable[int]] = ..., after_slot: _Optional[int] = ..., at_once: _Optional[bool] = ...) -> None: ...
 
 class Assignment(_message.Message):
     __slots__ = ("run", "slot", "seats", "local_accuracy")

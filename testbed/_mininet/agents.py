@@ -5,7 +5,8 @@ from multiprocessing.connection import Connection
 from fedswitch._errors import FedswitchError
 from fedswitch.hosts._client import ClientOptions
 from fedswitch.hosts._client_agent import run_client
-from fedswitch.hosts._machine import Address
+from fedswitch.hosts._machine import Address, Node
+from fedswitch.hosts._node_agent import running
 from fedswitch.hosts._round import Worker
 from fedswitch.hosts._server import ServerOptions
 from fedswitch.hosts._server_agent import ServerAgent
@@ -31,3 +32,10 @@ def take_part(
 ) -> None:
     enter_namespace(namespace)
     run_client(options, worker, driver)
+
+
+def run_node(pipe: Connection, namespace: int, address: Address, node: Node) -> None:
+    enter_namespace(namespace)
+    with running(address, node):
+        pipe.send(None)
+        pipe.recv()

@@ -1,13 +1,17 @@
 """The whole testbed on Mininet: network, controller, server and clients."""
 
 import math
+import os
+import signal
+import subprocess
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from typing import Any
 
+from fedswitch import _loop
 from fedswitch._errors import FabricError, RoundError
-from fedswitch._wire.sizes import UDP_PORT
+from fedswitch._wire.sizes import DEFAULT_JOB, UDP_PORT
 from fedswitch.controller._entries import Job
 from fedswitch.controller._p4runtime import Switches
 from fedswitch.controller._pipeline import load_pipeline
@@ -15,22 +19,92 @@ from fedswitch.controller._plan import Plan
 from fedswitch.controller._reconfigure import reconfigure
 from fedswitch.controller._remote import RemoteSwitches
 from fedswitch.hosts._client import ClientOptions
+from fedswitch.hosts._machine import Node
 from fedswitch.hosts._round import RoundRequest, RoundResult, Worker
 from fedswitch.hosts._server import ServerOptions
 from fedswitch.testbed._mininet import agents
 from fedswitch.testbed._mininet.network import LiveNetwork, live_network
-from fedswitch.testbed._mininet.processes import Child
+from fedswitch.testbed._mininet.processes import START_SECONDS, Child, in_namespace
 from fedswitch.testbed._options import FabricOptions
 from fedswitch.topologies._network import Network
 
 
-@dataclass(frozen=True)
 class MininetFabric:
-    options: FabricOptions
-    live: LiveNetwork
-    switches: RemoteSwitches
-    server: Child
-    clients: Mapping[str, Child]
+    def __init__(
+        self,
+        network: Network,
+        workers: Mapping[str, Worker],
+        options: FabricOptions,
+        live: LiveNetwork,
+        switches: RemoteSwitches,
+    ) -> None:
+        self.options = options
+        self.live = live
+        self.switches = switches
+        self.clients: dict[str, Child] = {}
+        self.nodes: dict[str, Child] = {}
+        self._network = network
+        self._workers = workers
+        self._children: list[Child] = []
+        self._programs: list[subprocess.Popen[Any]] = []
+
+    def start_server(self) -> None:
+        self.server = self.new_server(DEFAULT_JOB, UDP_PORT)
+
+    def new_server(self, job: int, port: int) -> Child:
+        host = self._network.hosts[self._network.server]
+        serving = ServerOptions(job, multicast=True, timeout_seconds=self.options.timeout_seconds)
+        arguments = ((host.ip, port), serving, self.options.driver)
+        server = self.start_on(host.name, "the server", agents.serve, *arguments)
+        server.receive()
+        return server
+
+    def start_client(self, name: str) -> None:
+        self.clients[name] = self.new_client(name, self._workers[name], UDP_PORT)
+
+    def new_client(self, name: str, worker: Worker, server_port: int) -> Child:
+        address = (self._network.hosts[self._network.server].ip, server_port)
+        index = self._network.clients.index(name)
+        joining = ClientOptions(name, index, address, self.options.timeout_seconds)
+        arguments = (joining, worker, self.options.driver)
+        return self.start_on(name, f"client {name}", agents.take_part, *arguments)
+
+    def start_node(self, host: str, port: int, node: Node) -> None:
+        address = (self._network.hosts[host].ip, port)
+        self.nodes[host] = self.start_on(host, host, agents.run_node, address, node)
+        self.nodes[host].receive()
+
+    def start_on(
+        self, host: str, name: str, target: Callable[..., None], *arguments: object
+    ) -> Child:
+        """`target` gets its pipe, a process id in the host's namespace, and the arguments."""
+        self._children.append(Child(name, target, self.live.nodes[host].pid, *arguments))
+        return self._children[-1]
+
+    def popen(self, host: str, command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
+        arguments = in_namespace(self.live.nodes[host].pid, command)
+        self._programs.append(subprocess.Popen(arguments, **options, start_new_session=True))
+        return self._programs[-1]
+
+    def kill(self, host: str) -> None:
+        (self.nodes.get(host) or self.clients.get(host) or self.server).process.kill()
+
+    def restart_switch(self, name: str) -> None:
+        process = self.live.switches[name]
+        process.stop()
+        process.start()
+        process.wait_until_listening()
+        _loop.run(self.switches.sessions.connect([name]))
+        self.switches.read_back([name])
+
+    def close(self) -> None:
+        for program in self._programs:
+            # Once it has been waited for, its number may be another process's.
+            if program.returncode is None:
+                os.killpg(program.pid, signal.SIGKILL)
+                program.wait(START_SECONDS)
+        for child in reversed(self._children):
+            child.stop()
 
     def round(
         self, request: RoundRequest, during_upload: Callable[[], None] | None = None
@@ -39,7 +113,7 @@ class MininetFabric:
             self.server.pipe.send(request)
         except OSError as error:
             raise FabricError("the server's process has ended") from error
-        while (result := self._next_answer()) is None:
+        while (result := self._next_answer(request)) is None:
             if during_upload:
                 during_upload()
         return result
@@ -55,13 +129,14 @@ class MininetFabric:
         )
         self.live.line.receive()
 
-    def _next_answer(self) -> RoundResult | None:
+    def _next_answer(self, request: RoundRequest) -> RoundResult | None:
         # The server has deadlines of its own. Should it freeze, the clients' run out.
+        patience = 2 * max(self.options.timeout_seconds, request.deadline_seconds or 0)
         attended_at = time.monotonic()
         while not self.server.pipe.poll(1):
             if any(client.process.is_alive() for client in self.clients.values()):
                 attended_at = time.monotonic()
-            elif time.monotonic() > attended_at + 2 * self.options.timeout_seconds:
+            elif time.monotonic() > attended_at + patience:
                 raise FabricError("the server's process does not respond")
         try:
             answer: RoundResult | None = self.server.receive()
@@ -88,20 +163,12 @@ def programmed_network(
 def start(
     network: Network, plan: Plan, workers: Mapping[str, Worker], options: FabricOptions
 ) -> Iterator[MininetFabric]:
-    with ExitStack() as stack:
-        live, switches = stack.enter_context(programmed_network(network, plan, options))
-        address = (network.hosts[network.server].ip, UDP_PORT)
-        serving = ServerOptions(multicast=True, timeout_seconds=options.timeout_seconds)
-        namespace = live.nodes[network.server].pid
-        server = Child("the server", agents.serve, namespace, address, serving, options.driver)
-        stack.callback(server.stop)
-        server.receive()
-
-        clients = {}
-        for index, name in enumerate(network.clients):
-            if name in workers:
-                joining = ClientOptions(name, index, address, options.timeout_seconds)
-                arguments = (live.nodes[name].pid, joining, workers[name], options.driver)
-                clients[name] = Child(f"client {name}", agents.take_part, *arguments)
-                stack.callback(clients[name].stop)
-        yield MininetFabric(options, live, switches, server, clients)
+    with (
+        programmed_network(network, plan, options) as (live, switches),
+        closing(MininetFabric(network, workers, options, live, switches)) as fabric,
+    ):
+        if options.agents:
+            fabric.start_server()
+            for name in workers:
+                fabric.start_client(name)
+        yield fabric

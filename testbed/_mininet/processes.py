@@ -7,11 +7,13 @@ import ctypes
 import multiprocessing
 import multiprocessing.forkserver
 import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from multiprocessing.connection import Connection
 from multiprocessing.context import ForkServerContext
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -27,6 +29,11 @@ def enter_namespace(pid: int) -> None:
     with open(f"/proc/{pid}/ns/net") as namespace:
         if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def in_namespace(pid: int, command: Sequence[str]) -> list[str]:
+    """The kernel kills the program when the thread that started it ends, however that happens."""
+    return ["setpriv", "--pdeathsig", "KILL", "mnexec", "-a", str(pid), *command]
 
 
 @cache
@@ -48,8 +55,13 @@ class Child:
         self.process = _context().Process(
             target=_main, args=(theirs, target, arguments), daemon=True
         )
-        with theirs:
-            self.process.start()
+        # A child would otherwise run the user's script again, to find what it defines.
+        script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            with theirs:
+                self.process.start()
+        finally:
+            sys.modules["__main__"] = script
 
     def receive(self, seconds: float = START_SECONDS) -> Any:
         """The child's next answer. An error that it sent is raised."""

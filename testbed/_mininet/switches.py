@@ -11,7 +11,7 @@ from fedswitch._errors import FabricError
 from fedswitch._wire.sizes import CPU_PORT
 from fedswitch.controller._p4runtime import DEVICE_ID
 from fedswitch.testbed._available import BMV2
-from fedswitch.testbed._mininet.processes import START_SECONDS
+from fedswitch.testbed._mininet.processes import START_SECONDS, in_namespace
 
 
 def _bmv2_command(interfaces: list[str], address: str) -> list[str]:
@@ -38,9 +38,7 @@ class SwitchProcess:
         self._log = stem.with_suffix(".log")
         self.address = f"unix:{self._socket}"
         interfaces = [f"{port}@{interface}" for port, interface in ports.items()]
-        # The kernel kills it when the thread that started it ends, however that happens.
-        wrapper = ["setpriv", "--pdeathsig", "KILL", "mnexec", "-a", str(namespace)]
-        self._command = [*wrapper, *_COMMANDS[kind](interfaces, self.address)]
+        self._command = in_namespace(namespace, _COMMANDS[kind](interfaces, self.address))
         self.start()
 
     def start(self) -> None:

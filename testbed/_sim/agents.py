@@ -9,18 +9,25 @@ from fedswitch._wire.packets import Driver
 from fedswitch._wire.sizes import UDP_PORT
 from fedswitch.hosts import _server
 from fedswitch.hosts._client import Client, ClientOptions
-from fedswitch.hosts._machine import Machine, Outgoing
-from fedswitch.hosts._round import Worker, attempt
+from fedswitch.hosts._machine import Address, Machine, Outgoing
+from fedswitch.hosts._round import Task, Update, Worker, attempt
 from fedswitch.hosts._server import Server, ServerOptions
 from fedswitch.testbed._sim import frames
 from fedswitch.testbed._sim.clock import Clock
 from fedswitch.testbed._sim.network import Interface
 from fedswitch.testbed._sim.stream import Stream, connection_of
 
+_FIRST_PORT, _PORT_COUNT = 32768, 28_000
 
-class _Agent(Generic[Outgoing]):
-    def __init__(self, clock: Clock, interface: Interface, machine: Machine[Outgoing]) -> None:
+
+class SimAgent(Generic[Outgoing]):
+    """On its own it runs a machine that has no control channel."""
+
+    def __init__(
+        self, clock: Clock, interface: Interface, port: int, machine: Machine[Outgoing]
+    ) -> None:
         self.alive = True
+        self.address = (interface.host.ip, port)
         self._clock = clock
         self._interface = interface
         self._machine = machine
@@ -52,19 +59,23 @@ class _Agent(Generic[Outgoing]):
         for message in output.messages:
             self._send(message)
         for address, datagram in output.datagrams:
-            self._interface.send(
-                frames.udp_frame(self._interface.host, UDP_PORT, address, datagram)
-            )
+            frame = frames.udp_frame(self._interface.host, self.address[1], address, datagram)
+            self._interface.send(frame)
         self._wake(output.deadline)
 
     def _receive(self, datagram: frames.Datagram) -> None:
         if datagram.protocol == frames.TCP:
             connection = connection_of(datagram.payload)
-            if stream := self._streams.get(connection) or self._accept(connection, datagram.source):
+            stream = self._streams.get(connection) or self._accept(connection, datagram.source[0])
+            if stream:
                 stream.receive(datagram.payload)
-        elif self.alive:
-            self._machine.on_datagram(datagram.payload, self._clock.now)
-        self.wake()
+                self.wake()
+        elif self.alive and self._listens_on(datagram.destination):
+            self._machine.on_datagram(datagram.payload, datagram.source, self._clock.now)
+            self.wake()
+
+    def _listens_on(self, address: Address) -> bool:
+        return address == self.address
 
     def _transmit(self, ip: str, segment: bytes) -> None:
         self._interface.send(frames.ip_frame(self._interface.host, ip, frames.TCP, segment))
@@ -79,17 +90,18 @@ class _Agent(Generic[Outgoing]):
         raise NotImplementedError
 
 
-class SimServer(_Agent[_server.Outgoing]):
+class SimServer(SimAgent[_server.Outgoing]):
     def __init__(
         self,
         clock: Clock,
         interface: Interface,
+        port: int,
         options: ServerOptions,
         incarnation: int,
         driver: Driver,
     ) -> None:
         self.machine = Server(options, incarnation, driver, lambda: interface.bytes_received)
-        super().__init__(clock, interface, self.machine)
+        super().__init__(clock, interface, port, self.machine)
 
     def _accept(self, connection: int, ip: str) -> Stream | None:
         def on_message(data: bytes) -> None:
@@ -100,7 +112,9 @@ class SimServer(_Agent[_server.Outgoing]):
             self.machine.on_closed(connection, self._clock.now)
             self.wake()
 
-        if not self.alive:
+        if not self.alive or connection & 0xFFFF != self.address[1]:
+            return None
+        if not self._interface.claim(connection):
             return None
         stream = Stream(self._clock, connection, partial(self._transmit, ip), on_message, on_closed)
         self._streams[connection] = stream
@@ -111,23 +125,28 @@ class SimServer(_Agent[_server.Outgoing]):
         self._streams[connection].send(message.SerializeToString())
 
 
-class SimClient(_Agent[pb.ClientMessage]):
+class SimClient(SimAgent[pb.ClientMessage]):
     def __init__(
         self,
         clock: Clock,
         interface: Interface,
         options: ClientOptions,
         worker: Worker,
-        connection: int,
+        serial: int,
         driver: Driver,
     ) -> None:
-        """`connection` numbers its control stream, and must be new to the network."""
-        self.machine = Client(options, UDP_PORT, driver, clock.now)
-        super().__init__(clock, interface, self.machine)
+        """`serial` must be new to the network."""
+        port = _FIRST_PORT + serial % _PORT_COUNT
+        connection = serial << 16 | options.server[1]
+        self.machine = Client(options, port, driver, clock.now)
+        super().__init__(clock, interface, port, self.machine)
         self._worker = worker
         transmit = partial(self._transmit, options.server[0])
         self._stream = Stream(clock, connection, transmit, self._on_message, self._on_closed)
         self._streams[connection] = self._stream
+
+    def _listens_on(self, address: Address) -> bool:
+        return address in (self.address, (self.machine.group, UDP_PORT))
 
     def _on_message(self, data: bytes) -> None:
         self.machine.on_message(pb.ServerMessage.FromString(data), self._clock.now)
@@ -142,7 +161,15 @@ class SimClient(_Agent[pb.ClientMessage]):
 
     def _work(self) -> None:
         if task := self.machine.take_task():
-            self.machine.submit(task, attempt(self._worker, task))
+            answer = attempt(self._worker, task)
+            if isinstance(answer, Update) and answer.work_seconds:
+                self._clock.at(self._clock.now + answer.work_seconds, self._submit, task, answer)
+            else:
+                self.machine.submit(task, answer, self._clock.now)
+
+    def _submit(self, task: Task, update: Update) -> None:
+        self.machine.submit(task, update, self._clock.now)
+        self.wake()
 
     def _send(self, outgoing: pb.ClientMessage) -> None:
         self._stream.send(outgoing.SerializeToString())

@@ -4,18 +4,21 @@ import itertools
 import random
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any, NoReturn
 
+from fedswitch._errors import InputError
 from fedswitch._wire.drivers import load_driver
-from fedswitch._wire.sizes import UDP_PORT
+from fedswitch._wire.sizes import DEFAULT_JOB, UDP_PORT
 from fedswitch.controller._entries import Job
 from fedswitch.controller._pipeline import load_pipeline
 from fedswitch.controller._plan import Plan
 from fedswitch.controller._reconfigure import reconfigure
 from fedswitch.hosts._client import ClientOptions
+from fedswitch.hosts._machine import Node
 from fedswitch.hosts._round import RoundRequest, RoundResult, Worker
 from fedswitch.hosts._server import ServerOptions
 from fedswitch.testbed._options import FabricOptions
-from fedswitch.testbed._sim.agents import SimClient, SimServer
+from fedswitch.testbed._sim.agents import SimAgent, SimClient, SimServer
 from fedswitch.testbed._sim.network import SimNetwork
 from fedswitch.testbed._sim.switches import SimSwitches
 from fedswitch.topologies._network import Network
@@ -30,34 +33,51 @@ class SimFabric:
         self._workers = workers
         self._driver = load_driver(options.driver)
         self._rng = random.Random(options.seed)
-        self._connections = itertools.count()
+        self._serials = itertools.count()
+        self._indices = {name: index for index, name in enumerate(network.clients)}
         pipeline = load_pipeline(options.pipeline)
         self.live = SimNetwork(network, pipeline, options.faults, options.seed)
         self.clock = self.live.clock
         self.switches = SimSwitches(self.live)
         reconfigure(self.switches, network, plan, [Job.of_all(network)])
-        self.start_server()
+        self.nodes: dict[str, SimAgent[Any]] = {}
         self.clients: dict[str, SimClient] = {}
-        for name in workers:
-            self.start_client(name)
+        if options.agents:
+            self.start_server()
+            for name in workers:
+                self.start_client(name)
+
+    def popen(self, host: str, command: Sequence[str], **options: Any) -> NoReturn:
+        raise InputError("only the mininet fabric can run programs, and this testbed is on sim")
 
     def start_server(self) -> None:
-        serving = ServerOptions(multicast=True, timeout_seconds=self.options.timeout_seconds)
+        self.server = self.new_server(DEFAULT_JOB, UDP_PORT)
+
+    def new_server(self, job: int, port: int) -> SimServer:
+        serving = ServerOptions(job, multicast=True, timeout_seconds=self.options.timeout_seconds)
         interface = self.live.interfaces[self._network.server]
         incarnation = self._rng.getrandbits(64)
-        self.server = SimServer(self.clock, interface, serving, incarnation, self._driver)
+        return SimServer(self.clock, interface, port, serving, incarnation, self._driver)
 
     def start_client(self, name: str) -> None:
-        address = (self._network.hosts[self._network.server].ip, UDP_PORT)
-        index = self._network.clients.index(name)
-        self.clients[name] = SimClient(
-            self.clock,
-            self.live.interfaces[name],
-            ClientOptions(name, index, address, self.options.timeout_seconds),
-            self._workers[name],
-            next(self._connections),
-            self._driver,
-        )
+        self.clients[name] = self.new_client(name, self._workers[name], UDP_PORT)
+
+    def new_client(self, name: str, worker: Worker, server_port: int) -> SimClient:
+        address = (self._network.hosts[self._network.server].ip, server_port)
+        joining = ClientOptions(name, self._indices[name], address, self.options.timeout_seconds)
+        interface, serial = self.live.interfaces[name], next(self._serials)
+        return SimClient(self.clock, interface, joining, worker, serial, self._driver)
+
+    def start_node(self, host: str, port: int, node: Node) -> None:
+        machine = node(self.clock.now)
+        self.nodes[host] = SimAgent(self.clock, self.live.interfaces[host], port, machine)
+
+    def kill(self, host: str) -> None:
+        (self.nodes.get(host) or self.clients.get(host) or self.server).kill()
+
+    def restart_switch(self, name: str) -> None:
+        self.live.restart_switch(name)
+        self.switches.read_back([name])
 
     def round(
         self, request: RoundRequest, during_upload: Callable[[], None] | None = None
@@ -67,7 +87,7 @@ class SimFabric:
         server.wake()
 
         def ended() -> bool:
-            return bool(server.machine.outcome) or not server.alive
+            return server.machine.outcome is not None or not server.alive
 
         if during_upload:
             self.clock.run_until(lambda: ended() or self.is_uploading())

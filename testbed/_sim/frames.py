@@ -17,8 +17,9 @@ _UDP = struct.Struct(">HHHH")
 
 class Datagram(NamedTuple):
     protocol: int
-    source: str
-    destination: str
+    source: tuple[str, int]
+    destination: tuple[str, int]
+    """With the port 0 unless it is UDP."""
     payload: bytes
 
 
@@ -47,8 +48,9 @@ def parse(frame: bytes) -> Datagram | None:
         return None
     if int.from_bytes(frame[14:_PAYLOAD_AT], "big") % 0xFFFF:
         return None
-    protocol = frame[23]
-    payload = frame[_PAYLOAD_AT + (_UDP.size if protocol == UDP else 0) :]
-    return Datagram(
-        protocol, socket.inet_ntoa(frame[26:30]), socket.inet_ntoa(frame[30:34]), payload
-    )
+    source, destination = socket.inet_ntoa(frame[26:30]), socket.inet_ntoa(frame[30:34])
+    if frame[23] != UDP:
+        return Datagram(frame[23], (source, 0), (destination, 0), frame[_PAYLOAD_AT:])
+    source_port, port, _, _ = _UDP.unpack_from(frame, _PAYLOAD_AT)
+    payload = frame[_PAYLOAD_AT + _UDP.size :]
+    return Datagram(UDP, (source, source_port), (destination, port), payload)

@@ -21,6 +21,13 @@ class Interface:
         self.send = send
         self.bytes_received = 0
         self.listeners: list[Callable[[frames.Datagram], None]] = []
+        self._connections: set[int] = set()
+
+    def claim(self, connection: int) -> bool:
+        """Whether the connection is new here. One that a dead server had is not its heir's."""
+        new = connection not in self._connections
+        self._connections.add(connection)
+        return new
 
     def receive(self, frame: bytes) -> None:
         self.bytes_received += len(frame)

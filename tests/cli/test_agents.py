@@ -53,7 +53,7 @@ def test_a_client_gives_up_on_a_silent_server():
 @pytest.mark.parametrize("victim", ["server", "client"])
 def test_the_other_side_reports_a_death(victim):
     server, address = start_server("--clients", 1, "--rounds", 100_000, "--timeout", 15)
-    client = start("client", "--server", address, "--index", 0)
+    client = start("client", "--server", address, "--index", 0, "--timeout", 6)
     while "accuracy" not in (line := server.stderr.readline()):
         assert line
     dead, other = (server, client) if victim == "server" else (client, server)
@@ -61,4 +61,4 @@ def test_the_other_side_reports_a_death(victim):
     finish(dead)
     done = finish(other)
     assert done.returncode == 1
-    assert re.search("Error: .*client #0.*(was lost|disconnected|did not join)", done.stderr)
+    assert re.search("Error: .*client #0.*(got no answer|disconnected|did not join)", done.stderr)

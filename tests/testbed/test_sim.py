@@ -127,7 +127,7 @@ def test_a_client_cut_off_before_the_download_is_named():
     fabric, _ = simulate(network, 10)
     fabric.round(RoundRequest(network.clients, [10]))
     cut(fabric, network, network.clients[5])
-    with pytest.raises(RoundError, match=f"client {network.clients[5]} did not answer during"):
+    with pytest.raises(RoundError, match=f"client {network.clients[5]} did not confirm the"):
         fabric.round(RoundRequest(network.clients, [10], bytes(100_000)))
 
 

@@ -9,7 +9,7 @@ import pytest
 from fedswitch._cli.output import json_option
 from fedswitch._cli.training_options import describe_training, training_options
 from fedswitch._errors import InputError
-from fedswitch.hosts.training._fedavg import TrainingResult
+from fedswitch.hosts.training._result import TrainingResult
 from fedswitch.hosts.training._spec import TrainingSpec
 
 
@@ -100,6 +100,7 @@ def test_the_report_puts_the_servers_traffic_beside_direct_uploads():
         "accuracy": 0.875,
         "accuracy_by_round": [0.5, 0.875],
         "local_iterations_by_round": [2, 3.5],
+        "contributors_by_round": [],
         "parameter_count": 250,
         "server_link_bytes": 4000,
         "direct_bytes": 32000,

@@ -1,7 +1,8 @@
-"""`aggregate` and `train`: rounds on a testbed that lasts as long as the command."""
+"""`aggregate`: one round on the user's own array."""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,17 +11,16 @@ from fedswitch._cli.fabric_options import (
     driver_option,
     fabric_option,
     fabric_options,
-    planned,
     timeout_option,
 )
+from fedswitch._cli.modes import mode_options
 from fedswitch._cli.network import TOPOLOGY_HELP, network_options
 from fedswitch._cli.output import json_option, show
-from fedswitch._cli.report import report_option
-from fedswitch._cli.training_options import describe_training, training_options
-from fedswitch.controller._plan import Plan
-from fedswitch.hosts.training._spec import TrainingSpec
+from fedswitch._cli.round_options import RoundRules, round_options
 from fedswitch.testbed._options import FabricOptions
-from fedswitch.topologies._network import Network
+
+if TYPE_CHECKING:
+    from fedswitch.testbed._modes.setup import Setup
 
 
 @click.command(epilog=TOPOLOGY_HELP)
@@ -34,7 +34,8 @@ from fedswitch.topologies._network import Network
     help="Where the mean goes, as float64 in .npy format.",
 )
 @click.option("--weights", metavar="A,B", help="A weight for each client.  [default: equal]")
-@planned
+@round_options
+@mode_options
 @fabric_option
 @driver_option
 @timeout_option
@@ -42,22 +43,23 @@ from fedswitch.topologies._network import Network
 @click.option("--seed", default=0, help="Fixes the faults' random choices.")
 @json_option
 def aggregate(
-    network: Network,
+    setup: "Setup",
     updates: Path,
     output: Path,
     weights: str | None,
-    plan: Plan,
+    rules: RoundRules,
     options: FabricOptions,
     seed: int,
     as_json: bool,
 ) -> None:
     """Average UPDATES, a .npy array whose row i is client i, in one round."""
     from fedswitch.hosts import _npy
-    from fedswitch.hosts._round import RoundRequest
-    from fedswitch.hosts._server_round import check_client_count
+    from fedswitch.hosts._round import RoundRequest, check_client_count
     from fedswitch.testbed._fabric import open_fabric
 
+    network, plan = setup.network, setup.plan
     check_client_count(len(network.clients))
+    rules.check(len(network.clients))
     _npy.check_output(output, updates)
     rows = _npy.load_updates(updates, network.clients)
     shares = _npy.parse_weights(weights, len(rows))
@@ -66,7 +68,7 @@ def aggregate(
         for name, row, weight in zip(network.clients, rows, shares, strict=True)
     }
     with open_fabric(network, plan, workers, replace(options, seed=seed)) as fabric:
-        result = fabric.round(RoundRequest(network.clients, [rows[0].size]))
+        result = rules.applied(setup.start(fabric))(RoundRequest(network.clients, [rows[0].size]))
         _npy.save_mean(output, result.mean.reshape(rows.shape[1:]))
         summary, ran = describe_fabric(fabric, plan.aggregators)
     summary |= {
@@ -75,6 +77,8 @@ def aggregate(
         "upload_seconds": result.upload_seconds,
         "server_link_bytes": result.server_link_bytes,
         "repairs": result.repairs,
+        "left_out": result.left_out,
+        **result.details,
     }
     lines = [
         ran,
@@ -82,46 +86,10 @@ def aggregate(
         f"every value within {result.error_bound:.3g}",
         f"Server received: {result.server_link_bytes:,} bytes in {result.upload_seconds:.3f} s, "
         f"{result.server_link_bytes / (4 * result.mean.size):.2f} times one float32 update",
+        *(f"Left out:        {name} {cause}" for name, cause in result.left_out.items()),
+        *(
+            f"{key.replace('_', ' ').capitalize() + ':':16} {it}"
+            for key, it in result.details.items()
+        ),
     ]
     show(as_json, summary, "\n".join(lines))
-
-
-@click.command(epilog=TOPOLOGY_HELP)
-@network_options
-@training_options
-@planned
-@fabric_option
-@driver_option
-@timeout_option
-@fabric_options
-@report_option
-@json_option
-def train(
-    network: Network,
-    spec: TrainingSpec,
-    data: Path | None,
-    plan: Plan,
-    options: FabricOptions,
-    report: Path | None,
-    as_json: bool,
-) -> None:
-    """Train a classifier by federated averaging, through the switches."""
-    from fedswitch.hosts._server_round import check_client_count
-    from fedswitch.hosts.training import _fedavg
-    from fedswitch.hosts.training._data import load_dataset
-    from fedswitch.hosts.training._learner import make_learners
-    from fedswitch.testbed._fabric import open_fabric
-
-    check_client_count(len(network.clients))
-    dataset = load_dataset(data)
-    learners = make_learners(dataset, spec, network.clients)
-    with open_fabric(network, plan, learners, replace(options, seed=spec.seed)) as fabric:
-        result = _fedavg.train(fabric.round, network.clients, dataset, spec)
-        summary, ran = describe_fabric(fabric, plan.aggregators)
-    trained, text = describe_training(result)
-    show(as_json, summary | trained, f"{ran}\n{text}")
-    if report:
-        from fedswitch._report import write_training_report
-
-        pair = {"fabric": summary["fabric"], "switch": summary["switch"]}
-        write_training_report(report, network, plan, spec, result, data=data, **pair)

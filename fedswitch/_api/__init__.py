@@ -1,0 +1,1 @@
+"""The public classes. `fedswitch` exports them, and docs/python.md describes them."""

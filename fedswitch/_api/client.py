@@ -1,0 +1,111 @@
+"""A client of a job, for the user's own training loop."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any
+
+from fedswitch._api.structure import Structure
+from fedswitch._errors import InputError
+from fedswitch._wire.addresses import client_name, parse_address
+from fedswitch._wire.sizes import MAX_CLIENTS, UDP_PORT
+from fedswitch.hosts import _round
+from fedswitch.hosts._client import ClientOptions
+from fedswitch.hosts._client_agent import ClientAgent
+from fedswitch.hosts._quantise import check_weight
+from fedswitch.hosts._timeout import DEFAULT_TIMEOUT_SECONDS, check_timeout
+from fedswitch.hosts._tls import Tls
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Task:
+    round: int
+    model: Any
+    """As the server sent it, or None."""
+    settings: Mapping[str, Any]
+    wants_update: bool
+    """False for a broadcast."""
+
+
+class Client:
+    """Joins at its creation. Iterating gives each task, and ends when the server ends the job."""
+
+    def __init__(
+        self,
+        server: str = "127.0.0.1",
+        *,
+        index: int,
+        token: str = "",
+        tls: Tls | None = None,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> None:
+        check_timeout(timeout)
+        if index not in range(MAX_CLIENTS):
+            raise InputError(f"an index must be from 0 to {MAX_CLIENTS - 1:,}, not {index!r}")
+        address, index = parse_address(server, UDP_PORT), int(index)
+        options = ClientOptions(client_name(index), index, address, timeout, token, tls)
+        self._agent = ClientAgent(options)
+        self._unanswered: _round.Task | None = None
+        self._closed = False
+
+    def __iter__(self) -> Iterator[Task]:
+        return self
+
+    def __next__(self) -> Task:
+        self._decline(InputError("it skipped the round"))
+        if self._closed or not (task := self._agent.next_task()):
+            raise StopIteration
+        if task.settings.keys() != {"model", "update", "own"}:
+            self._unanswered = task
+            raise self._decline(InputError("`fedswitch server` needs `fedswitch client`"))
+        self._unanswered = task if task.settings["update"] else None
+        sent = task.settings["model"]
+        return Task(
+            round=task.round,
+            model=sent and Structure.from_json(sent).from_bytes(task.model),
+            settings=task.settings["own"],
+            wants_update=self._unanswered is not None,
+        )
+
+    def upload(self, update: Any, weight: float = 1.0) -> bool:
+        """Answer the latest task, and wait for its round to end.
+
+        Returns whether the result holds the whole update. If not, the cause is logged, and the
+        client can go on with the next task. An update that cannot be averaged raises InputError.
+        """
+        task = self._unanswered
+        if task is None:
+            raise InputError("no task is waiting for an update: take one with next(client)")
+        try:
+            check_weight(weight)
+            values = Structure.from_json(task.settings["update"]).flatten(update)
+        except InputError as error:
+            raise self._decline(error) from None
+        self._unanswered = None
+        self._agent.submit(task, _round.Update(values, weight))
+        del values
+        return self._agent.wait_until_held(task)
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed, self._unanswered = True, None
+            self._agent.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def _decline(self, error: InputError) -> InputError:
+        """Tell the server, so that it neither waits nor has to guess why."""
+        task, self._unanswered = self._unanswered, None
+        if task:
+            self._agent.submit(task, error)
+            self._agent.wait_until_held(task, quietly=True)
+        return error

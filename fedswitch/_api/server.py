@@ -1,0 +1,150 @@
+"""The server of a job, for the user's own training loop."""
+
+import contextlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from types import TracebackType
+from typing import Any
+
+from fedswitch._api.result import Result, result_of
+from fedswitch._api.structure import Structure
+from fedswitch._errors import InputError
+from fedswitch._wire.addresses import client_name, parse_address, parse_grpc_address
+from fedswitch._wire.sizes import DEFAULT_JOB, MAX_JOB, UDP_PORT
+from fedswitch.hosts._round import RoundRequest, RoundResult, check_client_count
+from fedswitch.hosts._server import ServerOptions
+from fedswitch.hosts._server_agent import ServerAgent
+from fedswitch.hosts._steering import Steering
+from fedswitch.hosts._timeout import DEFAULT_TIMEOUT_SECONDS, check_timeout
+from fedswitch.hosts._tls import Tls
+
+
+class Server:
+    """Listens from its creation until `close`, or the end of its `with` block.
+
+    Its clients have the indices below `clients`. `multicast` says that the switches are programmed
+    for the job; `controller` is a daemon's address, which programs them. With neither, each client
+    uploads directly and the result is the same.
+    """
+
+    def __init__(
+        self,
+        listen: str = "127.0.0.1",
+        *,
+        clients: int,
+        multicast: bool = False,
+        controller: str | None = None,
+        job: int = DEFAULT_JOB,
+        token: str = "",
+        tls: Tls | None = None,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> None:
+        check_client_count(clients)
+        check_timeout(timeout)
+        if not 0 < job <= MAX_JOB:
+            raise InputError(f"a job's number must be from 1 to {MAX_JOB}, not {job}")
+        controller = controller and parse_grpc_address(controller)
+        self._names = list(map(client_name, range(clients)))
+        options = ServerOptions(job, multicast or bool(controller), timeout, token, tls)
+        self._stack = contextlib.ExitStack()
+        self._agent = self._stack.enter_context(
+            ServerAgent(parse_address(listen, UDP_PORT), options)
+        )
+        self._closed = False
+        self._steering = None
+        if controller:
+            self._steering = Steering(controller, job, self._names, self._agent.round, timeout)
+            self._stack.callback(self._steering.close)
+
+    @property
+    def address(self) -> str:
+        """IP:PORT, for the clients."""
+        return "{}:{}".format(*self._agent.address)
+
+    def round(
+        self,
+        model: Any = None,
+        *,
+        like: Any = None,
+        clients: Iterable[int] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        quorum: int = 1,
+        deadline: float | None = None,
+    ) -> Result:
+        """Send `model` and `settings` to the clients, and average the updates that they upload.
+
+        An update must have the structure of `like`, by default the model's. The round goes on
+        without clients that fail, or miss the `deadline` in seconds, while `quorum` remain.
+        """
+        if model is None and like is None:
+            raise InputError("a round needs a model, or `like` to show an update's structure")
+        structure = Structure.of(model if like is None else like)
+        request = self._request(model, structure, clients, settings)
+        outcome = self._run(replace(request, quorum=quorum, deadline_seconds=deadline))
+        return result_of(outcome, structure, self._names)
+
+    def broadcast(
+        self,
+        model: Any,
+        *,
+        clients: Iterable[int] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        quorum: int = 1,
+    ) -> list[int]:
+        """Send a model and ask for no update. Returns the clients that have it."""
+        request = self._request(model, None, clients, settings)
+        (served,) = self._run(replace(request, quorum=quorum, mode="broadcast")).chunk_contributors
+        return [index for index, name in enumerate(self._names) if name in served]
+
+    def close(self) -> None:
+        """End the job. Each client's loop then ends."""
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._closed = True
+        self._stack.__exit__(kind, error, traceback)
+
+    def _request(
+        self,
+        model: Any,
+        update: Structure | None,
+        clients: Iterable[int] | None,
+        settings: Mapping[str, Any] | None,
+    ) -> RoundRequest:
+        indices = list(range(len(self._names)) if clients is None else clients)
+        for index in indices:
+            if index not in range(len(self._names)):
+                raise InputError(f"client {index!r} is not an index below {len(self._names)}")
+        try:
+            own = json.loads(json.dumps(dict(settings or {})))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"settings must be what JSON can hold: {error}") from error
+        sent = None if model is None else Structure.of(model)
+        return RoundRequest(
+            [self._names[index] for index in indices],
+            update.sizes if update else (),
+            sent.to_bytes(model) if sent else b"",
+            {"model": sent and sent.to_json(), "update": update and update.to_json(), "own": own},
+            # A client that was chosen by index may be one that joins for each round anew.
+            wait_for_lost=clients is not None,
+        )
+
+    def _run(self, request: RoundRequest) -> RoundResult:
+        if self._closed:
+            raise InputError("the server is closed")
+        if not self._steering:
+            return self._agent.round(request)
+        request.check()
+        routed = self._steering.register(request.clients)
+        outcome = self._steering.round(replace(request, clients=routed))
+        cut_off = dict.fromkeys(set(request.clients).difference(routed), "has no route")
+        return replace(outcome, left_out={**outcome.left_out, **cut_off})

@@ -1,0 +1,192 @@
+"""Users' arrays, lists, dicts and state_dicts as flat values or bytes, and back."""
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedswitch._errors import InputError
+from fedswitch.hosts._quantise import MAX_MAGNITUDE, MAX_TENSORS
+
+_NARROW = ("bool", "int8", "uint8", "int16", "uint16", "float16", "bfloat16", "float32")
+_DTYPES = (*_NARROW, "int32", "uint32", "int64", "uint64", "float64")
+_BFLOAT16_MAX = (2 - 2**-7) * 2.0**127
+
+
+class Tensor(NamedTuple):
+    name: str | int
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def stored(self) -> np.dtype[Any]:
+        """NumPy has no bfloat16, and float32 holds every one."""
+        return np.dtype("float32" if self.dtype == "bfloat16" else self.dtype).newbyteorder("<")
+
+
+@dataclass(frozen=True)
+class Structure:
+    container: str
+    """One of array, list, tuple and dict."""
+    tensors: tuple[Tensor, ...]
+    in_torch: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, update: Any) -> "Structure":
+        container, items = _items(update)
+        tensors = tuple(_describe(name, value) for name, value in items.items())
+        return cls(container, tensors, tuple(map(_is_torch, items.values())))
+
+    @classmethod
+    def from_json(cls, record: Sequence[Any]) -> "Structure":
+        container, tensors, in_torch = record
+        own = tuple(Tensor(name, tuple(shape), dtype) for name, shape, dtype in tensors)
+        if any(tensor.dtype not in _DTYPES for tensor in own):
+            raise InputError("the server names a dtype that this release does not know")
+        return cls(container, own, tuple(in_torch))
+
+    def to_json(self) -> list[Any]:
+        return [self.container, self.tensors, self.in_torch]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [tensor.size for tensor in self.tensors]
+
+    def flatten(self, update: Any) -> NDArray[Any]:
+        """Refuses an update of another structure, or with values that cannot be averaged."""
+        narrow = all(tensor.dtype in _NARROW for tensor in self.tensors)
+        values = np.empty(sum(self.sizes), np.float32 if narrow else np.float64)
+        for tensor, array, part in zip(
+            self.tensors, self._arrays(update), self._split(values), strict=True
+        ):
+            part.reshape(tensor.shape)[...] = array
+            for extreme in (part.min(initial=0), part.max(initial=0)):
+                if not abs(float(extreme)) <= MAX_MAGNITUDE:
+                    raise InputError(
+                        f"{self._label(tensor.name)} holds {extreme}: "
+                        f"values must be finite and within ±{MAX_MAGNITUDE:g}"
+                    )
+        return values
+
+    def unflatten(self, values: NDArray[np.float64]) -> Any:
+        """Each value becomes the nearest that its dtype has."""
+        parts = zip(self.tensors, self._split(values), strict=True)
+        return self._assemble([_nearest(part, tensor) for tensor, part in parts])
+
+    def to_bytes(self, model: Any) -> bytes:
+        pairs = zip(self.tensors, self._arrays(model), strict=True)
+        return b"".join(
+            array.astype(tensor.stored, copy=False).tobytes() for tensor, array in pairs
+        )
+
+    def from_bytes(self, data: bytes) -> Any:
+        arrays, at = [], 0
+        for tensor in self.tensors:
+            arrays.append(np.frombuffer(data, tensor.stored, tensor.size, at).copy())
+            at += arrays[-1].nbytes
+        return self._assemble(arrays)
+
+    def _split(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+        return np.split(values, np.cumsum(self.sizes)[:-1])
+
+    def _label(self, name: str | int) -> str:
+        return "the array" if self.container == "array" else f"tensor {name!r}"
+
+    def _arrays(self, update: Any) -> list[NDArray[Any]]:
+        container, items = _items(update)
+        if container != self.container and {container, self.container} != {"list", "tuple"}:
+            raise InputError(f"the update is of the kind {container}, not {self.container}")
+        if extra := items.keys() - {tensor.name for tensor in self.tensors}:
+            raise InputError(f"{self._label(min(extra, key=str))} is not expected")
+        for expected in self.tensors:
+            label = self._label(expected.name)
+            if expected.name not in items:
+                raise InputError(f"{label} is missing")
+            given = _describe(expected.name, items[expected.name])
+            if given.shape != expected.shape:
+                raise InputError(f"{label} has shape {given.shape}, not {expected.shape}")
+            if given.dtype != expected.dtype:
+                raise InputError(f"{label} has dtype {given.dtype}, not {expected.dtype}")
+        return [_as_array(items[tensor.name]) for tensor in self.tensors]
+
+    def _assemble(self, arrays: Sequence[NDArray[Any]]) -> Any:
+        values = {}
+        for tensor, array, in_torch in zip(self.tensors, arrays, self.in_torch, strict=True):
+            shaped = array.reshape(tensor.shape)
+            values[tensor.name] = _as_torch(shaped, tensor.dtype) if in_torch else shaped
+        if self.container == "array":
+            return values[0]
+        if self.container == "dict":
+            return values
+        return (tuple if self.container == "tuple" else list)(values.values())
+
+
+def _items(update: Any) -> tuple[str, Mapping[Any, Any]]:
+    if isinstance(update, Mapping):
+        container, items = "dict", update
+    elif isinstance(update, list | tuple):
+        container, items = "list" if isinstance(update, list) else "tuple", dict(enumerate(update))
+    else:
+        container, items = "array", {0: update}
+    if not 0 < len(items) <= MAX_TENSORS:
+        raise InputError(f"an update must have 1 to {MAX_TENSORS:,} tensors, not {len(items):,}")
+    return container, items
+
+
+def _is_torch(value: Any) -> bool:
+    # Whoever holds a tensor has imported PyTorch.
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def _describe(name: Any, value: Any) -> Tensor:
+    if not isinstance(name, str | int):
+        raise InputError(f"a tensor's name must be text or a whole number, not {name!r}")
+    if _is_torch(value):
+        dense = str(value.layout) == "torch.strided"
+        dtype = str(value.dtype if dense else value.layout).removeprefix("torch.")
+    elif isinstance(value, np.ndarray | np.generic | int | float):
+        value = np.asarray(value)
+        dtype = value.dtype.name
+    else:
+        raise InputError(f"tensor {name!r} is a {type(value).__name__}, not an array or a number")
+    if dtype not in _DTYPES or (dtype == "bfloat16" and not _is_torch(value)):
+        raise InputError(f"tensor {name!r} is {dtype}, which cannot be averaged")
+    return Tensor(name, tuple(value.shape), dtype)
+
+
+def _as_array(value: Any) -> NDArray[Any]:
+    if _is_torch(value):
+        wide = value.float() if str(value.dtype) == "torch.bfloat16" else value
+        value = wide.numpy(force=True)
+    return np.asarray(value)
+
+
+def _as_torch(array: NDArray[Any], dtype: str) -> Any:
+    try:
+        torch = import_module("torch")
+    except ModuleNotFoundError:
+        raise InputError("the server's tensors are PyTorch's: install fedswitch[torch]") from None
+    return torch.from_numpy(array).to(getattr(torch, dtype))
+
+
+def _nearest(values: NDArray[np.float64], tensor: Tensor) -> NDArray[Any]:
+    """Rounding may have taken a value just past its dtype's range. `values` is changed."""
+    if tensor.dtype == "bool":
+        return values >= 0.5
+    if tensor.stored.kind == "f":
+        top = _BFLOAT16_MAX if tensor.dtype == "bfloat16" else float(np.finfo(tensor.stored).max)
+        bottom = -top
+    else:
+        limits = np.iinfo(tensor.stored)
+        bottom, top = limits.min, math.floor(math.nextafter(limits.max + 1, 0))
+        np.rint(values, out=values)
+    return np.clip(values, bottom, top, out=values).astype(tensor.stored, copy=False)

@@ -1,0 +1,189 @@
+"""A network of P4 switches on this machine, for the user's own updates or processes."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from fedswitch._api.result import Result, result_of
+from fedswitch._api.structure import Structure
+from fedswitch._errors import InputError
+from fedswitch.hosts._quantise import check_weight
+from fedswitch.hosts._round import RoundRequest, RunRound, Task, Update
+from fedswitch.hosts._timeout import DEFAULT_TIMEOUT_SECONDS, check_timeout
+from fedswitch.testbed._fabric import open_fabric
+from fedswitch.testbed._faults import Faults
+from fedswitch.testbed._modes import set_up
+from fedswitch.testbed._modes.setup import Placing
+from fedswitch.testbed._options import FabricOptions
+from fedswitch.topologies._load import load_network
+from fedswitch.topologies._options import NetworkOptions
+
+
+@dataclass(frozen=True)
+class _StoredUpdate:
+    """A worker that takes its update from a file, since its process may not be the user's."""
+
+    path: Path
+
+    def __call__(self, task: Task) -> Update:
+        with np.load(self.path) as stored:
+            if "refusal" in stored:
+                raise InputError(str(stored["refusal"]))
+            return Update(stored["values"], float(stored["weight"]))
+
+
+class Testbed:
+    """Up from its creation until `close`, or the end of its `with` block.
+
+    The arguments are those of `fedswitch aggregate`, and so are the mode's own options.
+    """
+
+    # Tells pytest that users' imports of this class are not tests.
+    __test__ = False
+
+    def __init__(
+        self,
+        topology: str | os.PathLike[str] = "tree16",
+        *,
+        clients: int | None = None,
+        rate_mbps: float | None = None,
+        fabric: str | None = None,
+        switch: str | None = None,
+        mode: str = "switch",
+        budget: int | None = None,
+        loss: float = 0.0,
+        seed: int = 0,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        **mode_options: Any,
+    ) -> None:
+        check_timeout(timeout)
+        shaping = NetworkOptions(clients=clients, rate_mbps=rate_mbps)
+        self._setup = set_up(
+            mode, load_network(str(topology), shaping), Placing(budget), mode_options
+        )
+        self._network = network = self._setup.network
+        options = FabricOptions(
+            fabric, switch, faults=Faults(loss), seed=seed, timeout_seconds=timeout, agents=False
+        )
+        with contextlib.ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedswitch-")))
+            self._workers = {
+                name: _StoredUpdate(folder / f"{index}.npz")
+                for index, name in enumerate(network.clients)
+            }
+            opened = open_fabric(network, self._setup.plan, self._workers, options)
+            self._fabric = stack.enter_context(opened)
+            self._stack = stack.pop_all()
+        self._run_round: RunRound | None = None
+        self._closed = False
+
+    @property
+    def fabric(self) -> str:
+        return str(self._fabric.options.fabric)
+
+    @property
+    def switch(self) -> str:
+        return str(self._fabric.options.switch)
+
+    @property
+    def clients(self) -> tuple[str, ...]:
+        """The clients' host names. A client's index is its place here."""
+        return self._network.clients
+
+    @property
+    def server(self) -> str:
+        """The server's host name."""
+        return self._network.server
+
+    @property
+    def server_ip(self) -> str:
+        return self._network.hosts[self.server].ip
+
+    def aggregate(
+        self, updates: Sequence[Any], weights: Sequence[float] | None = None, *, quorum: int = 1
+    ) -> Result:
+        """Run a round in which client i uploads `updates[i]`, or sits out if that is None.
+
+        An update whose structure is not that of most is refused, and the round goes on.
+        """
+        self._check_open()
+        weights = [1.0] * len(updates) if weights is None else weights
+        if len(updates) > len(self.clients) or len(weights) != len(updates):
+            raise InputError(
+                f"{len(updates)} updates and {len(weights)} weights do not fit "
+                f"the testbed's {len(self.clients)} clients"
+            )
+        given = {
+            name: (update, weight)
+            for name, update, weight in zip(self.clients, updates, weights, strict=False)
+            if update is not None
+        }
+        structure = _most_common([update for update, _ in given.values()])
+        for name, (update, weight) in given.items():
+            try:
+                check_weight(weight)
+                np.savez(self._workers[name].path, values=structure.flatten(update), weight=weight)
+            except InputError as error:
+                np.savez(self._workers[name].path, refusal=str(error))
+        outcome = self._rounds()(RoundRequest(list(given), structure.sizes, quorum=quorum))
+        return result_of(outcome, structure, self.clients)
+
+    def popen(self, host: str, command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
+        """Start a program on a Mininet host, with `subprocess.Popen`'s options.
+
+        It is killed with the testbed, and so is whatever it started in its process group.
+        """
+        self._check_open()
+        if host not in self._network.hosts:
+            raise InputError(f"the testbed has no host {host!r}")
+        return self._fabric.popen(host, command, **options)
+
+    def close(self) -> None:
+        self._closed = True
+        self._stack.close()
+
+    def __enter__(self) -> "Testbed":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InputError("the testbed is closed")
+
+    def _rounds(self) -> RunRound:
+        """Our own agents start only now, so that until then their port is free for the user's."""
+        if self._run_round is None:
+            self._fabric.start_server()
+            for name in self.clients:
+                self._fabric.start_client(name)
+            self._run_round = self._setup.start(self._fabric)
+        return self._run_round
+
+
+def _most_common(updates: Sequence[Any]) -> Structure:
+    structures, refusal = [], InputError("a round needs at least one update")
+    for update in updates:
+        try:
+            structures.append(Structure.of(update))
+        except InputError as error:
+            refusal = error
+    if not structures:
+        raise refusal
+    votes = Counter(frozenset(structure.tensors) for structure in structures)
+    return max(structures, key=lambda structure: votes[frozenset(structure.tensors)])

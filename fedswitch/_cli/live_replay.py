@@ -1,0 +1,67 @@
+"""`replay --fabric`: each policy's decisions played on live switches, with training running."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from fedswitch._cli.fabric_options import describe_fabric
+from fedswitch._cli.training_options import describe_training
+from fedswitch.controller._online import Decision
+from fedswitch.controller._online._replay import ReplayResult
+from fedswitch.hosts._round import check_client_count
+from fedswitch.hosts.training._data import load_dataset
+from fedswitch.hosts.training._fedavg import Training
+from fedswitch.hosts.training._learner import make_learners
+from fedswitch.hosts.training._spec import TrainingSpec
+from fedswitch.testbed._fabric import open_fabric
+from fedswitch.testbed._live_replay import LiveReplay
+from fedswitch.testbed._options import FabricOptions
+from fedswitch.topologies._traces import Trace
+
+
+@dataclass(frozen=True)
+class LiveRun:
+    summary: dict[str, Any]
+    text: str
+    accuracy_by_slot: list[float]
+
+
+def play(
+    policy: str,
+    result: ReplayResult,
+    trace: Trace,
+    spec: TrainingSpec,
+    data: Path | None,
+    options: FabricOptions,
+) -> LiveRun:
+    network, decisions = result.network, result.decisions[policy]
+    check_client_count(len(network.clients))
+    dataset = load_dataset(data)
+    learners = make_learners(dataset, spec, network.clients)
+    options = replace(options, seed=spec.seed, changing_links=True)
+    accuracy_by_slot = []
+    with (
+        open_fabric(network, decisions[0].plan, learners, options) as fabric,
+        tqdm(total=len(decisions), desc=policy, unit="slot", disable=None) as bar,
+    ):
+        live = LiveReplay(fabric, network, trace, decisions)
+        training = Training(live.round, network.clients, dataset, spec)
+
+        def run_slot(decision: Decision) -> None:
+            clients = [name for name in training.draw_clients() if name not in decision.unreachable]
+            if decision.aggregate and clients:
+                training.step(decision.local_accuracy, clients, decision.local_iterations)
+            accuracy_by_slot.append(training.result().accuracy)
+            bar.update()
+
+        live.play(run_slot)
+        ran, where = describe_fabric(fabric, decisions[-1].plan.aggregators)
+    trained, text = describe_training(training.result())
+    changes = live.summary()
+    changed = (
+        f"Changes:         {changes['changes']} of routes or aggregators, in use after "
+        f"{1000 * changes['reconfiguration_seconds']:.1f} ms on average"
+    )
+    return LiveRun(ran | trained | changes, "\n".join([where, changed, text]), accuracy_by_slot)

@@ -1,0 +1,75 @@
+"""`train`: a training on a testbed that lasts as long as the command."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fedswitch._cli.fabric_options import (
+    describe_fabric,
+    driver_option,
+    fabric_option,
+    fabric_options,
+    timeout_option,
+)
+from fedswitch._cli.modes import mode_options
+from fedswitch._cli.network import TOPOLOGY_HELP, network_options
+from fedswitch._cli.output import json_option, show
+from fedswitch._cli.report import report_option
+from fedswitch._cli.round_options import RoundRules, round_options
+from fedswitch._cli.training_options import checkpoint_option, describe_training, training_options
+from fedswitch.hosts.training._spec import TrainingSpec
+from fedswitch.testbed._options import FabricOptions
+
+if TYPE_CHECKING:
+    from fedswitch.testbed._modes.setup import Setup
+
+
+@click.command(epilog=TOPOLOGY_HELP)
+@network_options
+@training_options
+@checkpoint_option
+@round_options
+@mode_options
+@fabric_option
+@driver_option
+@timeout_option
+@fabric_options
+@report_option
+@json_option
+def train(
+    setup: "Setup",
+    spec: TrainingSpec,
+    data: Path | None,
+    checkpoint: Path | None,
+    rules: RoundRules,
+    options: FabricOptions,
+    report: Path | None,
+    as_json: bool,
+) -> None:
+    """Train a classifier by federated learning, through the network."""
+    from fedswitch.hosts._round import check_client_count
+    from fedswitch.hosts.training import _fedavg
+    from fedswitch.hosts.training._checkpoint import open_checkpoint
+    from fedswitch.hosts.training._data import load_dataset
+    from fedswitch.hosts.training._learner import make_learners
+    from fedswitch.testbed._fabric import open_fabric
+
+    network, plan = setup.network, setup.plan
+    check_client_count(len(network.clients))
+    rules.check(spec.clients_per_round or len(network.clients))
+    dataset = load_dataset(data)
+    learners = make_learners(dataset, spec, network.clients)
+    saved = open_checkpoint(checkpoint, len(network.clients), dataset, spec)
+    with open_fabric(network, plan, learners, replace(options, seed=spec.seed)) as fabric:
+        run_round = rules.applied(setup.start(fabric))
+        result = _fedavg.train(run_round, network.clients, dataset, spec, checkpoint=saved)
+        summary, ran = describe_fabric(fabric, plan.aggregators)
+    trained, text = describe_training(result)
+    show(as_json, summary | trained, f"{ran}\n{text}")
+    if report:
+        from fedswitch._report import write_training_report
+
+        pair = {"fabric": summary["fabric"], "switch": summary["switch"]}
+        write_training_report(report, network, plan, spec, result, data=data, **pair)

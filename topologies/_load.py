@@ -89,6 +89,8 @@ def _read_file(source: str) -> Draft:
         raise InputError(f"{source}: cannot be read: {error.strerror}") from None
     if len(data) > MAX_FILE_MIB * 2**20:
         raise InputError(f"{source}: the file is larger than the limit of {MAX_FILE_MIB} MiB")
+    if not data.strip():
+        raise InputError(f"{source}: the file is empty")
     # A pipe has no suffix.
     suffix = path.suffix.lower() or ".json"
     if suffix not in FORMATS:

@@ -1,6 +1,7 @@
 """The weights and constants of online control, and the file that sets them."""
 
 import json
+import logging
 import re
 import sys
 from collections.abc import Iterable
@@ -17,6 +18,8 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+
+log = logging.getLogger(__name__)
 
 MAX_FILE_MIB = 1
 
@@ -68,6 +71,8 @@ def load_config(path: str | Path | None) -> Config:
         if isinstance(value, bool):
             raise error(key, f"expected a number, not {value}")
         values[key] = value
+    if not values:
+        log.warning("%s: it sets nothing, so the defaults apply", path)
     if {"round_share", "target_accuracy"} <= {key for key in values if values[key] is not None}:
         raise error("round_share", "it does not apply when target_accuracy sets the rounds")
     try:

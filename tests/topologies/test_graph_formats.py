@@ -142,7 +142,7 @@ def test_a_fault_is_named_with_its_place(load, name, old, new, message):
         ("a.gml", "a 1 " * 101, "limit of 100 elements"),
         ("a.gml", "a[]" * 101, "limit of 100 elements"),
         ("a.json", "[" + "{}," * 100, "limit of 100 objects and lists"),
-        ("a.txt", "\n" * 101, "limit of 100 lines"),
+        ("a.txt", "#\n" * 101, "limit of 100 lines"),
         ("a.gml", "é".encode("cp1252"), "save it as UTF-8"),
     ],
     ids=range(9),
@@ -186,3 +186,9 @@ def test_every_public_file_loads_and_plans(public_data):
 def test_the_zoos_file_agrees_with_topohub(public_data):
     read = load_network(str(public_data / "topologies" / "zoo" / "Abilene.graphml"))
     assert delays(read) == pytest.approx(delays(load_network("zoo:Abilene")), abs=0.01)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_an_empty_file_is_called_empty(load, name):
+    with pytest.raises(InputError, match=f"{name}: the file is empty"):
+        load(name, "\r\n")

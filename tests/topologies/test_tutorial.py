@@ -184,7 +184,7 @@ def test_faults_name_the_file_the_place_and_the_cause(load, changes, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "line 1, column 1: not valid JSON"),
+        (b"hosts", "line 1, column 1: not valid JSON"),
         (b'{"links": []\n"switches": {}}', "line 2, column 1: not valid JSON"),
         (b'{"caf\xe9": 1}', "byte 5: cannot be decoded"),
         (b"[]", "top level: expected an object"),

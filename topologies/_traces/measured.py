@@ -33,6 +33,7 @@ _Floats = NDArray[np.float64]
 
 _RTT_COLUMN = re.compile(r"(rtt|latency|delay)(_(ns|us|ms|s))?")
 _PLAIN_NUMBERS = re.compile(r"(?:[0-9.]{1,15}\n)*")
+_SUMMARY = re.compile(r"(grand |sub)?totals?:?|(sum|mean|average|avg|median|min|max):?", re.I)
 _LOST = {"", "-", "*", "na", "n/a", "#n/a", "nan", "null", "none", "timeout", "lost", "inf"}
 
 
@@ -87,8 +88,10 @@ def _sample(table: Table, line: int, what: str, cell: str, ms_per_unit: float = 
 
 
 def _is_matrix_row(cells: list[str]) -> bool:
+    """One bad cell does not make a row a title, or its fault would go unnamed."""
     numbers = sum(map(is_number, cells))
-    return numbers > 1 and all(is_number(cell) or cell.casefold() in _LOST for cell in cells)
+    others = len(cells) - numbers - sum(cell.casefold() in _LOST for cell in cells)
+    return numbers > 1 and others <= (len(cells) > 3)
 
 
 def _series_start(tables: list[Table]) -> tuple[Table, Row] | None:
@@ -113,14 +116,18 @@ def _read_series(path: Path) -> _Floats:
     if len(columns) > 1:
         raise table.error(first, "more than one column could be the round-trip time; keep one")
     column, name = columns[0]
-    values = []
+    values: list[float] = []
     for line, cells in table.rows():
-        if line > first and cells != header:
-            if len(cells) <= column or any(cells[len(header) :]):
-                raise table.error(line, f"{len(cells)} cells, but the header has {len(header)}")
-            values.append(
-                _sample(table, line, name[0], cells[column], MS_PER_UNIT[name[3] or "ms"])
-            )
+        if line <= first or cells == header:
+            continue
+        if len(cells) <= column or any(cells[len(header) :]):
+            raise table.error(line, f"{len(cells)} cells, but the header has {len(header)}")
+        is_units = not values and not any(map(str.isdigit, "".join(cells)))
+        if is_units or _SUMMARY.fullmatch(cells[0]):
+            log.warning("%s: line %d is not a measurement, and is ignored", path, line)
+        else:
+            unit = MS_PER_UNIT[name[3] or "ms"]
+            values.append(_sample(table, line, name[0], cells[column], unit))
     if not any(value > 0 for value in values):
         raise InputError(f"{path}: the column {header[column]!r} has no time above 0")
     return np.array(values)
@@ -148,20 +155,20 @@ def _read_matrix(path: Path) -> _Floats:
     if not found:
         raise InputError(
             f"{path}: expected a square matrix of numbers without labels, "
-            f"or a series with the column 'rtt'"
+            f"or numbers under a header with the column 'rtt'"
         )
     table, (first, _) = found
     rows = [row for row in table.rows() if row[0] >= first]
     if not any(cells[0] for _, cells in rows):
         rows = [(line, cells[1:]) for line, cells in rows]
-    matrix = []
+    # Cells come first, so that a stray line is named instead of the shape that it spoils.
+    matrix = [_matrix_row(table, line, cells) for line, cells in rows]
     for line, cells in rows:
         if len(cells) < len(rows) or any(cells[len(rows) :]):
             raise table.error(
                 line, f"{len(cells)} cells, but a square matrix of {len(rows)} rows needs as many"
             )
-        matrix.append(_matrix_row(table, line, cells[: len(rows)]))
-    return np.array(matrix)
+    return np.array([values[: len(rows)] for values in matrix])
 
 
 def _matrix_row(table: Table, line: int, cells: list[str]) -> list[float]:

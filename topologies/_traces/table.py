@@ -22,6 +22,8 @@ Row = tuple[int, list[str]]
 
 _DELIMITERS = "\t;,| "
 _NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*([a-zμ]*)", re.ASCII)
+# A spreadsheet's #N/A or #REF! is a value.
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -40,7 +42,7 @@ class Table:
         try:
             for row in reader:
                 cells = [cell.strip() for cell in row if cell or not spaced]
-                if any(cells) and not cells[0].startswith("#"):
+                if any(cells) and not _COMMENT.match(cells[0]):
                     yield reader.line_num, cells
         except csv.Error as error:
             raise self.error(reader.line_num, f"not delimited text: {error}") from None
@@ -82,6 +84,8 @@ class Table:
 def readings(path: Path) -> list[Table]:
     """The file as each delimiter would split it."""
     text = read_text(path, MAX_FILE_MIB)
+    if not text.strip():
+        raise InputError(f"{path}: the file is empty")
     return [Table(str(path), text, delimiter) for delimiter in _DELIMITERS]
 
 

@@ -46,3 +46,8 @@ def test_files_as_people_save_them(load, text):
 def test_a_fault_is_named_with_its_place(load, content, message):
     with pytest.raises(InputError, match=f"weights.toml: {message}"):
         load(content)
+
+
+def test_an_empty_file_gets_a_warning(load, caplog):
+    assert load("") == Config()
+    assert "it sets nothing" in caplog.text

@@ -83,7 +83,8 @@ def test_what_is_assumed_gets_a_warning(load, caplog):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "no header near the top"),
+        ("\r\n", "the file is empty"),
+        (CLEAN + "#REF!,s2,s1,6", "line 4: slot: expected a number, not '#REF!'"),
         ("1,s2,s1,5\n", "no header near the top"),
         (HEADER, "there are no rows under the header"),
         ("slot,source,target,ms\n1,s2,s1,5", "line 1: there is no column 'delay_ms'"),

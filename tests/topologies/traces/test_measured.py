@@ -37,6 +37,8 @@ def folder(tmp_path):
         SERIES.replace(".", ","),
         SERIES.replace(";", ",").replace("-1", "timeout").replace("40", "0.04 s"),
         "RTT (s)\n0.01\n40ms\nNaN\n0.02\n",
+        "rtt\n# A comment\n10\n40\n#N/A\n20\n",
+        SERIES.replace("cp\n", "cp\ns;ms;-\n") + "Total;69;1\n",
     ],
 )
 def test_a_series_is_divided_by_its_median_and_a_lost_probe_repeats(folder, text):
@@ -77,6 +79,8 @@ def test_matrices_are_slots_in_the_order_of_their_numbers(folder, saved):
         ({"a": "0 1\n1.1.1 0\n"}, "a: line 2: column 1: expected a number"),
         ({"a": "0 1\n1 0\n", "b": "0 1 1\n" * 3}, "b: the matrix has 3 rows, but that of a has 2"),
         ({"a": "0 0\n0 0\n"}, "no pair of nodes has a latency above 0"),
+        ({"a": "0 x 1 1\n" + "1 1 1 1\n" * 3}, "a: line 1: column 2: expected a number, not 'x'"),
+        ({"a": "0 1\n1 0\nEnd\n"}, "a: line 3: column 1: expected a number, not 'End'"),
         ({"a": "words\n"}, "a: expected a square matrix"),
     ],
 )

@@ -15,8 +15,7 @@ setup: $(READY)
 
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements.lock
-	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[dev]"
 	@touch $@
 
 # p4runtime-shell pins an old protobuf, so it has an environment of its own.

@@ -12,6 +12,9 @@ from fedswitch._errors import InputError
 _MODULES = {
     "switch": "fedswitch.hosts._switch_mode",
     "broadcast": "fedswitch.hosts._broadcast_mode",
+    "overlay": "fedswitch.hosts._overlay.mode",
+    "hybrid": "fedswitch.hosts._overlay.hybrid",
+    "edge": "fedswitch.hosts._edge.mode",
 }
 
 

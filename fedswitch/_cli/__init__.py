@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from fedswitch._cli import edge, overlay, sgd, slo
 from fedswitch._cli.agents import client, server
 from fedswitch._cli.aggregate import aggregate
 from fedswitch._cli.daemon import controller, status
@@ -33,6 +34,10 @@ cli = click.Group(
         stop,
         topo,
         train,
+        *edge.COMMANDS,
+        *overlay.COMMANDS,
+        *sgd.COMMANDS,
+        *slo.COMMANDS,
     ],
 )
 click.version_option(package_name="fedswitch")(cli)

@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
+from fedswitch._cli import edge, overlay
 from fedswitch._cli.network import plan_options
 from fedswitch.testbed._modes import MODES, set_up
 
 _Command = Callable[..., None]
 
 # By the keyword that the mode takes. Each option's default is None, which means not given.
-_MODE_OPTIONS: Mapping[str, Callable[[_Command], _Command]] = {}
+_MODE_OPTIONS: Mapping[str, Callable[[_Command], _Command]] = overlay.OPTIONS | edge.OPTIONS
 
 
 def mode_options(command: _Command) -> _Command:

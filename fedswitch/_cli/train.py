@@ -18,6 +18,7 @@ from fedswitch._cli.network import TOPOLOGY_HELP, network_options
 from fedswitch._cli.output import json_option, show
 from fedswitch._cli.report import report_option
 from fedswitch._cli.round_options import RoundRules, round_options
+from fedswitch._cli.sgd import algorithm_options
 from fedswitch._cli.training_options import checkpoint_option, describe_training, training_options
 from fedswitch.hosts.training._spec import TrainingSpec
 from fedswitch.testbed._options import FabricOptions
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 @fabric_options
 @report_option
 @json_option
+@algorithm_options
 def train(
     setup: "Setup",
     spec: TrainingSpec,

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 MODES = {
     "switch": "fedswitch.testbed._modes.switched:switch",
     "direct": "fedswitch.testbed._modes.switched:direct",
+    "overlay": "fedswitch.testbed._modes.overlay:overlay",
+    "hybrid": "fedswitch.testbed._modes.overlay:hybrid",
+    "edge": "fedswitch.testbed._modes.edge:edge",
+    "auto": "fedswitch.testbed._modes.auto:auto",
 }
 
 

@@ -1,0 +1,5 @@
+"""The SLO commands."""
+
+import click
+
+COMMANDS: list[click.Command] = []

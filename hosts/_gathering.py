@@ -68,7 +68,11 @@ class Gathering(Listener):
             due_at = min(self._download(), self._collect())
             give_up_at, by_when = current.give_up_at()
             if len(current.live) - len(self._pending) >= (current.request.enough or math.inf):
-                current.drop(self._pending, "was not needed", quietly=True)
+                patient_until = current.opened_at + current.request.patience_seconds
+                if current.now >= patient_until:
+                    current.drop(self._pending, "was not needed", quietly=True)
+                else:
+                    yield min(due_at, patient_until)
             elif current.now >= give_up_at:
                 self._give_up(by_when)
             else:

@@ -41,6 +41,8 @@ class RoundRequest:
     """Whether to wait for an absent client that an earlier round gave up on, given a quorum."""
     mode: str = "switch"
     mode_options: Mapping[str, Any] = field(default_factory=dict)
+    patience_seconds: float = 0.0
+    """For this long the round waits for every client, even if `enough` are ready."""
 
     def check(self) -> None:
         count = len(self.clients)

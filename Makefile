@@ -1,21 +1,47 @@
 PYTHON ?= python3
 TOPO ?= tree16
+TRACE ?= synthetic
 P4_SRC ?= p4src
 P4_OUT ?= $(P4_SRC)/compiled
 
 BIN := .venv/bin
 READY := .venv/.ready
+EXTRAS_READY := .venv/.extras
 SHELL_READY := .venv-shell/.ready
 SUBPACKAGES := controller hosts p4src testbed topologies
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$$PATH")
+IS_ROOT := $(filter 0,$(shell id -u))
+SUDO := $(if $(IS_ROOT),,sudo env "PATH=$$PATH")
+INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: setup demo test lint p4 proto run shell stop clean
+.PHONY: setup extras demo test lint p4 proto run controller replay shell campaign bench stop clean
 
+# Without root, or if this fails, everything still runs on the simulated fabric.
 setup: $(READY)
+ifdef IS_ROOT
+	@packages=$$($(BIN)/python -m fedswitch.testbed._available); \
+	if [ -n "$$packages" ] && command -v apt-get > /dev/null; then \
+		echo "Installing Mininet with apt-get: $$packages"; \
+		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+			apt-get install -y -qq --no-install-recommends $$packages > /dev/null; } \
+		|| echo "Mininet could not be installed, so only the sim fabric will run."; \
+	fi
+endif
 
 $(READY): pyproject.toml requirements.lock
+ifdef IS_ROOT
+	@if ! $(PYTHON) -c "import ensurepip" 2> /dev/null && command -v apt-get > /dev/null; then \
+		echo "Installing python3-venv with apt-get"; \
+		apt-get update -qq && apt-get install -y -qq python3-venv > /dev/null; \
+	fi
+endif
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[dev]"
+	$(INSTALL) --editable ".[dev]"
+	@touch $@
+
+extras: $(EXTRAS_READY)
+
+$(EXTRAS_READY): $(READY)
+	$(INSTALL) --editable ".[flower,torch]"
 	@touch $@
 
 # p4runtime-shell pins an old protobuf, so it has an environment of its own.
@@ -28,7 +54,7 @@ demo: setup
 	$(BIN)/fedswitch train zoo:Abilene --model mlp $(ARGS)
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -46,9 +72,22 @@ proto: $(READY)
 run: setup
 	$(SUDO) $(BIN)/fedswitch run "$(TOPO)" $(ARGS)
 
+controller: $(READY)
+	$(SUDO) $(BIN)/fedswitch controller "$(TOPO)" $(ARGS)
+
+replay: TOPO = zoo:Abilene
+replay: $(READY)
+	$(BIN)/fedswitch replay "$(TOPO)" --trace "$(TRACE)" --policy oca,paper,L-P,L-N,R-P,R-N,G $(ARGS)
+
 shell: $(READY) $(SHELL_READY)
 	@address=$$($(SUDO) $(BIN)/python -m fedswitch.testbed._mininet.run_folder "$(SWITCH)") && \
 	$(SUDO) .venv-shell/bin/python -m p4runtime_sh --grpc-addr "$$address" --device-id 1
+
+campaign: $(READY)
+	$(BIN)/python -m fedswitch.testbed._campaign $(ARGS)
+
+bench: setup
+	$(SUDO) $(BIN)/python -m benchmarks.speed $(ARGS)
 
 stop: $(READY)
 	$(SUDO) $(BIN)/fedswitch stop

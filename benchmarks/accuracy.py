@@ -37,5 +37,7 @@ def report(name, runs):
 if __name__ == "__main__":
     digits = load_dataset(None)
     report("digits, SVM, seeds 0-4", [accuracies(digits, TrainingSpec(seed=n)) for n in range(5)])
-    fashion = load_dataset(Path(sys.argv[1] if sys.argv[1:] else "/usr/share/datasets/fashion-mnist"))
+    fashion = load_dataset(
+        Path(sys.argv[1] if sys.argv[1:] else "/usr/share/datasets/fashion-mnist")
+    )
     report("Fashion-MNIST, MLP, seed 0", [accuracies(fashion, TrainingSpec(model="mlp"))])

@@ -30,7 +30,7 @@ def frames_of(bench, seats, aggregated):
     for seat in seats:
         frame = bench.data_frame(seat)
         frame[UDP].chksum = 0
-        frame[UDP].dport += not aggregated
+        frame[UDP].dport -= not aggregated
         frames.append(bytes(frame)[:-1280])
     return [
         (

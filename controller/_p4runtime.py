@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import finsy
 import grpc
@@ -34,6 +34,23 @@ class SwitchError(FabricError):
         super().__init__(next(iter(causes.values())) + others)
         self.causes = causes
         """A message for each switch that failed. The call succeeded on the others."""
+
+
+class _Session(finsy.Switch):  # type: ignore[misc]
+    """When one of finsy's tasks fails, it cancels the others and only logs why. This keeps why."""
+
+    failure: BaseException | None = None
+
+    def create_task(
+        self, coro: Coroutine[Any, Any, Result], **options: Any
+    ) -> asyncio.Task[Result]:
+        task = super().create_task(coro, **options)
+        task.add_done_callback(self._note)
+        return task
+
+    def _note(self, task: asyncio.Task[Any]) -> None:
+        if not task.cancelled():
+            self.failure = self.failure or task.exception()
 
 
 class Switches:
@@ -70,8 +87,13 @@ class Switches:
         async def open_session(name: str) -> None:
             await self._close(name)
             options = self._options(device_id=self._device_ids.get(name, DEVICE_ID))
-            switch = finsy.Switch(name, self.addresses[name], options)
-            self._sessions[name] = await switch.__aenter__()
+            switch = _Session(name, self.addresses[name], options)
+            try:
+                self._sessions[name] = await switch.__aenter__()
+            except asyncio.CancelledError:
+                if switch.failure:
+                    raise switch.failure from None
+                raise
 
         names = self.addresses if names is None else names
         await self._on_each(names, "accept the controller", open_session, seconds)
@@ -135,14 +157,22 @@ class Switches:
 
         async def guarded(name: str) -> None:
             failed = f"switch {name} at {self.addresses[name]} did not {purpose}"
-            try:
-                async with turns:
-                    answers[name] = await asyncio.wait_for(call(name), seconds)
-            except asyncio.TimeoutError:
+            async with turns:
+                task = asyncio.ensure_future(call(name))
+                try:
+                    in_time, _ = await asyncio.wait([task], timeout=seconds)
+                finally:
+                    task.cancel()
+            if not in_time:
                 causes[name] = f"{failed} within {seconds:g} s"
-            # finsy asserts that a session's channel is still open.
-            except (finsy.P4ClientError, grpc.RpcError, ValueError, AssertionError) as error:
-                causes[name] = f"{failed}: {error or 'the connection was lost'}"
+                return
+            try:
+                answers[name] = task.result()
+            # A channel that closes cancels its calls, and finsy asserts that it is still open.
+            except (asyncio.CancelledError, AssertionError):
+                causes[name] = f"{failed}: the connection was lost"
+            except (finsy.P4ClientError, grpc.RpcError, ValueError) as error:
+                causes[name] = f"{failed}: {error}"
 
         names = list(names)
         await asyncio.gather(*map(guarded, names))

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -38,6 +39,12 @@ def load_pipeline(folder: Path | None = None) -> Pipeline:
             raise InputError(f"{path}: no such file; `make p4 P4_OUT={folder}` writes it")
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise InputError(f"{path}: larger than the limit of {_MAX_FILE_BYTES >> 20} MiB")
+    return _load(folder, (folder / JSON).read_bytes(), (folder / P4INFO).read_bytes())
+
+
+@lru_cache(maxsize=4)
+def _load(folder: Path, *contents: bytes) -> Pipeline:
+    """The contents are only the cache's key."""
     try:
         schema = finsy.P4Schema(folder / P4INFO, folder / JSON)
     except (ParseError, ValueError) as error:

@@ -4,10 +4,13 @@ grpc.aio wants a single loop, and sessions must stay served while the caller tra
 """
 
 import asyncio
+import os
 import threading
 from collections.abc import Coroutine
 from functools import cache
 from typing import Any, TypeVar
+
+from fedswitch._errors import InputError
 
 Result = TypeVar("Result")
 
@@ -15,16 +18,22 @@ _starting = threading.Lock()
 
 
 @cache
-def _loop() -> asyncio.AbstractEventLoop:
+def _loop() -> tuple[asyncio.AbstractEventLoop, int]:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="fedswitch", daemon=True).start()
-    return loop
+    return loop, os.getpid()
 
 
 def run(coroutine: Coroutine[Any, Any, Result]) -> Result:
     """Block until the coroutine ends. It must bring its own deadline."""
     with _starting:
-        loop = _loop()
+        loop, pid = _loop()
+    if pid != os.getpid():
+        coroutine.close()
+        raise InputError(
+            "this process was forked from one that uses fedswitch, and gRPC does not survive "
+            'that: start it with multiprocessing.get_context("spawn")'
+        )
     future = asyncio.run_coroutine_threadsafe(coroutine, loop)
     try:
         return future.result()

@@ -115,6 +115,9 @@ class Client:
             current.now = now
             current.on_message(message)
 
+    def leave(self) -> None:
+        self._stop(None)
+
     def on_closed(self, now: float) -> None:
         self._lose_server("was lost")
 

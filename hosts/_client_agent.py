@@ -122,6 +122,9 @@ class _Connection:
         self._pump.step()
 
     async def close(self) -> None:
+        # Ends the wait of another thread.
+        self.client.leave()
+        self._pump.step()
         self._pump.close()
         self._session.cancel()
         await self._channel.close()

@@ -179,6 +179,7 @@ class Gathering(Listener):
     def _has_model(self, name: str) -> None:
         if not self._wants_updates:
             del self._pending[name]
+            self._round.served.add(name)
         elif self._collecting:
             self._round.tell([name], pb.ServerMessage(collect=pb.Empty()))
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedswitch._errors import InputError
 from fedswitch._wire.sizes import MAX_CLIENTS
+from fedswitch.hosts._quantise import Quantiser
 from fedswitch.hosts._timeout import check_timeout
 
 MAX_MODEL_BYTES = 1 << 32
@@ -102,6 +103,8 @@ class RoundResult:
     """From the round's start until each client had its update ready."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """What else the mode has to report. JSON can hold it."""
+    quantiser: Quantiser | None = None
+    """How `sums` is encoded, if all of it has one set of scales."""
 
     @property
     def contributors(self) -> int:

@@ -31,6 +31,8 @@ class ServerOptions:
     token: str = field(default="", repr=False)
     """What a client must present to join."""
     tls: Tls | None = None
+    client_count: int | None = None
+    """If given, a client must have an index below it."""
 
 
 class Server:
@@ -64,12 +66,13 @@ class Server:
             options.timeout_seconds,
         )
 
-    def start_round(self, request: RoundRequest) -> None:
+    def start_round(self, request: RoundRequest) -> RoundId:
         if self._round:
             raise InputError(f"round {self._last_round.round} is still running")
         round_id = self._last_round._replace(round=self._last_round.round + 1)
         self._round = ServerRound(round_id, request, self._links)
         self._last_round, self.outcome = round_id, None
+        return round_id
 
     @property
     def is_uploading(self) -> bool:
@@ -81,6 +84,9 @@ class Server:
         if isinstance(outcome, RoundResult):
             return outcome
         raise outcome or RoundError(f"round {self._last_round.round}: the server was stopped")
+
+    def leave_out(self, name: str, cause: str, now: float) -> None:
+        self._in_round(now, lambda running: running.drop([name], cause, quietly=True))
 
     def say_goodbye(self, failure: str = "") -> None:
         for name in self._sessions:
@@ -139,6 +145,9 @@ class Server:
             return
         if not 0 < join.udp_port < 1 << 16:
             self._refuse(stream, f"{join.udp_port} is not a UDP port")
+            return
+        if (count := self._options.client_count) and join.index >= count:
+            self._refuse(stream, f"the job's clients are 0 to {count - 1}, not {join.index}")
             return
         if old := self._sessions.get(join.name):
             # A restarted client may be back before its old stream is seen to be dead.

@@ -62,6 +62,13 @@ class ServerAgent:
         self._on_upload = on_upload
         return _loop.run(self._round(request))
 
+    def leave_out(self, name: str, cause: str) -> None:
+        _loop.run(self._leave_out(name, cause))
+
+    async def _leave_out(self, name: str, cause: str) -> None:
+        self._server.leave_out(name, cause, self._pump.now())
+        self._pump.step()
+
     async def _start(self) -> None:
         credentials = None
         if self._options.tls:
@@ -94,6 +101,7 @@ class ServerAgent:
         self._server.say_goodbye(failure)
         self._pump.step()
         self._pump.close()
+        self._ended.set()
         await self._grpc.stop(_GOODBYE_SECONDS)
 
     async def _round(self, request: RoundRequest) -> RoundResult:

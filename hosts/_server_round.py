@@ -91,6 +91,8 @@ class ServerRound:
         self.seats: dict[str, int] = {}
         """Of the clients that have been told of the round."""
         self.names: dict[int, str] = {}
+        self.served: set[str] = set()
+        """Clients that the round needs nothing more from, and that are free to leave."""
         self.response_seconds: dict[str, float] = {}
         self.now = self.progress_at = self.opened_at = 0.0
         self.is_uploading = False
@@ -208,7 +210,7 @@ class ServerRound:
         self, names: Iterable[str], cause: str, *, bad_input: bool = False, quietly: bool = False
     ) -> None:
         """Go on without these clients, or raise if that leaves no quorum."""
-        lost = [name for name in names if name in self.live]
+        lost = [name for name in names if name in self.live and name not in self.served]
         if not lost:
             return
         self.links.lost.update(name for name in lost if name not in self.links.sessions)

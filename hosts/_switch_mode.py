@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,4 +76,5 @@ def exact_result(
         np.array([clients.bit_count() for clients in held]),
         np.array([weights[clients] for clients in held]),
     )
-    return current.finish(mean, error_bound, sums, [contributors[own] for own in held], repairs)
+    result = current.finish(mean, error_bound, sums, [contributors[own] for own in held], repairs)
+    return replace(result, quantiser=scales.quantiser)

@@ -11,9 +11,9 @@ from fedswitch._errors import InputError
 class Tls:
     """PEM files. `ca` is whom to trust, and the other two are this side's own."""
 
-    ca: Path | None = None
-    cert: Path | None = None
-    key: Path | None = None
+    ca: Path | str | None = None
+    cert: Path | str | None = None
+    key: Path | str | None = None
 
     def __post_init__(self) -> None:
         if bool(self.cert) != bool(self.key):
@@ -35,14 +35,14 @@ class Tls:
         """The trusted certificates, the key and the certificate, as gRPC takes them."""
         if not self.ca:
             raise InputError("TLS needs the certificate to trust: give --tls-ca")
-        return self.ca.read_bytes(), _read(self.key), _read(self.cert)
+        return Path(self.ca).read_bytes(), _read(self.key), _read(self.cert)
 
     def of_server(self) -> tuple[bytes, bytes, bytes | None]:
         """The key, the certificate, and whom to trust if clients must have certificates too."""
         if not self.key or not self.cert:
             raise InputError("a server needs its own certificate: give --tls-cert and --tls-key")
-        return self.key.read_bytes(), self.cert.read_bytes(), _read(self.ca)
+        return Path(self.key).read_bytes(), Path(self.cert).read_bytes(), _read(self.ca)
 
 
-def _read(path: Path | None) -> bytes | None:
-    return path.read_bytes() if path else None
+def _read(path: Path | str | None) -> bytes | None:
+    return Path(path).read_bytes() if path else None

@@ -11,7 +11,7 @@ BMV2 = "simple_switch_grpc"
 # Best first.
 PAIRS = (("mininet", "bmv2"), ("mininet", "embedded"), ("sim", "embedded"))
 
-# Each program that the Mininet fabric runs, and its package on Debian and Ubuntu.
+# Each program that the Mininet fabric or its prompt runs, and its package on Debian and Ubuntu.
 MININET_PROGRAMS = {
     "mnexec": "mininet",
     "ifconfig": "net-tools",
@@ -19,10 +19,16 @@ MININET_PROGRAMS = {
     "tc": "iproute2",
     "ethtool": "ethtool",
     "nft": "nftables",
+    "ping": "iputils-ping",
     "setpriv": "util-linux",
     "unshare": "util-linux",
 }
 P4LANG_ADVICE = "install p4lang's packages p4lang-bmv2 and p4lang-p4c, as the Vagrantfile does"
+
+
+def missing_packages() -> str:
+    missing = {package for name, package in MININET_PROGRAMS.items() if not shutil.which(name)}
+    return " ".join(sorted(missing))
 
 
 def mininet_lacks() -> str | None:
@@ -30,9 +36,8 @@ def mininet_lacks() -> str | None:
         return "Mininet needs Linux"
     if os.geteuid() != 0:
         return "Mininet needs root: run the command with sudo"
-    missing = {package for name, package in MININET_PROGRAMS.items() if not shutil.which(name)}
-    if missing:
-        return f"Mininet needs more programs: apt-get install {' '.join(sorted(missing))}"
+    if missing := missing_packages():
+        return f"Mininet needs more programs: apt-get install {missing}"
     if not works_in_new_namespace("true"):
         return "Mininet needs network namespaces: in a container, add --privileged"
     return None
@@ -62,3 +67,8 @@ def choose_pair(fabric: str | None, switch: str | None) -> tuple[str, str]:
             if cause is None:
                 return pair
     raise InputError(cause)
+
+
+if __name__ == "__main__":
+    # For `make setup`.
+    print(missing_packages())

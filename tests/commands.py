@@ -9,9 +9,10 @@ from pathlib import Path
 FEDSWITCH = str(Path(sys.executable).with_name("fedswitch"))
 
 
-def start(*arguments, **options):
+def start(*arguments, wrapper=(), **options):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([FEDSWITCH, *map(str, arguments)], text=True, **pipes | options)
+    command = [*wrapper, FEDSWITCH, *map(str, arguments)]
+    return subprocess.Popen(command, text=True, **pipes | options)
 
 
 def finish(process, text=None):

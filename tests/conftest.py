@@ -1,26 +1,28 @@
+import functools
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
+from fedswitch.p4src._compile import COMPILER
+from fedswitch.testbed._available import bmv2_lacks, mininet_lacks
+from tests.p4.edits import without_the_disjointness_test
+
 # Tests run side by side, where BLAS threads would only spin against each other.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 NEEDS = {
-    "bmv2": ("simple_switch_grpc", True),
-    "mininet": ("mnexec", True),
-    "p4c": ("p4c-bm2-ss", False),
+    "bmv2": lambda: bmv2_lacks() or NEEDS["mininet"](),
+    "mininet": functools.cache(mininet_lacks),
+    "p4c": lambda: None if shutil.which(COMPILER) else f"{COMPILER} is not on PATH",
 }
 
 
 def pytest_runtest_setup(item):
-    for marker, (program, needs_root) in NEEDS.items():
-        if item.get_closest_marker(marker):
-            if not shutil.which(program):
-                pytest.skip(f"{program} is not on PATH")
-            if needs_root and os.geteuid() != 0:
-                pytest.skip("network namespaces need root")
+    for marker, lacks in NEEDS.items():
+        if item.get_closest_marker(marker) and (cause := lacks()):
+            pytest.skip(cause)
 
 
 @pytest.fixture(scope="session")
@@ -28,3 +30,8 @@ def public_data():
     if "FEDSWITCH_DATA" not in os.environ:
         pytest.skip("FEDSWITCH_DATA does not name the folder of public data")
     return Path(os.environ["FEDSWITCH_DATA"])
+
+
+@pytest.fixture(scope="session")
+def broken_pipeline(tmp_path_factory):
+    return without_the_disjointness_test(tmp_path_factory.mktemp("broken"))

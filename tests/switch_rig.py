@@ -1,6 +1,7 @@
 """One switch to test: a process with a raw socket on each port, or the embedded one in this one."""
 
 import contextlib
+import queue
 import socket
 import subprocess
 import tempfile
@@ -33,6 +34,8 @@ class Rig:
         self.switches = switches
         self.address = switches.addresses["rig"]
         self.markers_sent = 0
+        if switches.schema.tables.get("routes"):
+            self.insert([marker_route(port) for port in MARKERS])
 
     def insert(self, entries):
         _loop.run(self.switches.insert({"rig": entries}))
@@ -52,22 +55,26 @@ class InProcessRig(Rig):
         self.service, self.sent = service, sent
 
     def exchange(self, port, frame):
-        self.sent.clear()
         self.service.receive([(port, bytes(frame))])
-        return sorted(self.sent, key=lambda output: output[0])
+        outputs = [self.sent.get() for _ in range(self.sent.qsize())]
+        return sorted(outputs, key=lambda output: output[0])
+
+    def next_frame(self, port):
+        out, frame = self.sent.get(timeout=30)
+        assert out == port
+        return frame
 
 
 class ProcessRig(Rig):
     def __init__(self, switches, process, sockets):
         super().__init__(switches)
         self.process, self.sockets = process, sockets
-        self.marked = False
+
+    def next_frame(self, port):
+        return self.sockets[port].recv(2048)
 
     def exchange(self, port, frame):
         """Every (port, frame) that comes out. A marker behind it shows when that is all."""
-        if not self.marked:
-            self.insert([marker_route(out) for out in self.sockets])
-            self.marked = True
         self.sockets[port].send(bytes(frame))
         for out in self.sockets:
             self.sockets[port].send(MARKERS[out])
@@ -93,8 +100,11 @@ def ether(**fields):
 
 
 MARKERS = {
-    port: bytes(ether() / IP(src="10.255.255.0", dst=f"10.255.255.{port}", proto=MARKER_PROTOCOL))
-    + b"marker".ljust(26)
+    port: bytes(
+        Ether(src=f"00:00:00:00:00:{port:02x}", dst="02:00:00:00:00:02")
+        / IP(src="10.255.255.0", dst=f"10.255.255.{port}", proto=MARKER_PROTOCOL)
+        / b"marker".ljust(26)
+    )
     for port in range(1, 32)
 }
 
@@ -151,8 +161,8 @@ def connected(address, pipeline):
 
 @contextlib.contextmanager
 def in_process_rig(port_count, pipeline=None):
-    sent = []
-    service = Service(1, lambda port, frame: 0 < port <= port_count and sent.append((port, frame)))
+    sent = queue.SimpleQueue()
+    service = Service(1, lambda port, frame: 0 < port <= port_count and sent.put((port, frame)))
     server = service.grpc_server()
     with tempfile.TemporaryDirectory() as folder:
         address = f"unix:{folder}/rig.sock"
@@ -162,7 +172,7 @@ def in_process_rig(port_count, pipeline=None):
             with connected(address, pipeline) as switches:
                 yield InProcessRig(switches, service, sent)
         finally:
-            server.stop(None)
+            server.stop(5).wait()
 
 
 def open_rig(kind, port_count, pipeline=None):

@@ -89,7 +89,9 @@ def server(
     dataset = load_dataset(data)
     names = list(map(client_name, range(clients)))
     saved = open_checkpoint(checkpoint, clients, dataset, spec)
-    options = ServerOptions(job, multicast or bool(controller), timeout_seconds, token, tls)
+    options = ServerOptions(
+        job, multicast or bool(controller), timeout_seconds, token, tls, clients
+    )
     with contextlib.ExitStack() as stack:
         agent = stack.enter_context(ServerAgent(listen, options, driver))
         log.info("Listening on %s:%d for %d clients", *agent.address, clients)

@@ -27,9 +27,7 @@ def doctor(as_json: bool) -> None:
         delay = "netem" if kernel.netem else "the user-space delay line"
         loss = "nftables" if kernel.nft_egress and not kernel.netem else delay
         lines.append(f"{'links':8} rate by tbf, delay by {delay}, loss by {loss}")
-    pairs = [pair for pair in _available.PAIRS if not _available.pair_lacks(*pair)]
-    fabric, switch = pairs[0] if pairs else (None, None)
-    runs = f"the {fabric} fabric with {switch} switches" if pairs else "nothing yet"
-    lines.append(f"`train` and `aggregate` will run on {runs}.")
+    fabric, switch = _available.choose_pair(None, None)
+    lines.append(f"`train` and `aggregate` will run on the {fabric} fabric with {switch} switches.")
     missing = {part: cause for part, cause in lacks.items() if cause}
     show(as_json, {"fabric": fabric, "switch": switch, "missing": missing}, "\n".join(lines))

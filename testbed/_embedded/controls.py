@@ -75,5 +75,8 @@ class Controls:
         return lines
 
     def _key(self, part: Json) -> str:
+        if part["match_type"] == "lpm" and self._headers.bits(part["target"]) % 8:
+            # BMv2 counts such a prefix from the padding, against P4Runtime's specification.
+            raise unsupported(f"an LPM key that is not whole bytes, such as {part.get('name')}")
         code = self._headers.read_bits(part["target"])
         return f"{code} & {int(part['mask'], 16):#x}" if part.get("mask") else code

@@ -40,7 +40,8 @@ class TableAccess:
         elif match in self.table.entries:
             raise Refusal(StatusCode.ALREADY_EXISTS, f"table {self._name} has this entry already")
         elif len(self.table.entries) >= self._info.size:
-            raise Refusal(StatusCode.RESOURCE_EXHAUSTED, f"table {self._name} is full")
+            # BMv2's code. The specification has RESOURCE_EXHAUSTED.
+            raise Refusal(StatusCode.UNKNOWN, f"table {self._name} is full")
         if given.HasField("counter_data"):
             entry.packets = given.counter_data.packet_count
             entry.octets = given.counter_data.byte_count

@@ -24,6 +24,8 @@ class Wire:
         self.delay_seconds = link.delay_ms / 1000
         self.faults = faults.on(link)
         self.overflows = 0
+        self.tap: Callable[[bytes], None] | None = None
+        """Sees each frame that is sent, before any fault."""
         self._clock = clock
         self._rng = rng
         self._deliver = deliver
@@ -32,6 +34,8 @@ class Wire:
         self._free_at = self._last_arrival = 0.0
 
     def send(self, frame: bytes) -> None:
+        if self.tap:
+            self.tap(frame)
         if not self.up:
             return
         now = self._clock.now

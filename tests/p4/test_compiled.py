@@ -1,21 +1,9 @@
-import shutil
-from pathlib import Path
-
 import pytest
 
 from fedswitch._errors import InputError
 from fedswitch.controller._pipeline import load_pipeline
 from fedswitch.p4src._compile import JSON, P4INFO, SOURCE_HASH, compile_program, hash_sources
-
-SOURCE = Path(__file__).parents[2] / "p4src"
-
-
-def edited(tmp_path, name, old, new):
-    source = shutil.copytree(SOURCE, tmp_path / "p4src")
-    text = (source / name).read_text()
-    assert old in text
-    (source / name).write_text(text.replace(old, new))
-    return source
+from tests.p4.edits import SOURCE, edited
 
 
 def test_the_committed_output_is_of_these_sources():

@@ -25,7 +25,7 @@ from fedswitch.testbed._options import FabricOptions
 from fedswitch.topologies._load import load_network
 from tests.commands import finish, run_json, start, wait_until
 
-pytestmark = [pytest.mark.mininet, pytest.mark.bmv2]
+pytestmark = pytest.mark.mininet
 
 ROOT = Path(__file__).parents[2]
 MININET = FabricOptions("mininet")
@@ -109,7 +109,8 @@ def test_nothing_outlives_the_command(run_folder, ending):
     training = start(
         *("train", "diamond", "--fabric", "mininet", "--rounds", 100_000, "--reorder", 0.01),
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        # A test run in the background inherits an ignored Ctrl-C.
+        wrapper=["env", "--default-signal=INT"],
     )
     while "accuracy" not in (line := training.stderr.readline()):
         assert line
@@ -167,16 +168,30 @@ def test_stop_ends_our_testbed_and_nothing_else(run_folder):
     assert [path.name for path in run_folder.iterdir()] == ["notes"]
 
 
-def test_make_shell_reads_the_tables():
+@pytest.mark.parametrize("switch", [pytest.param("bmv2", marks=pytest.mark.bmv2), "embedded"])
+def test_make_shell_reads_and_writes_the_tables(run_folder, switch):
     if not (ROOT / ".venv-shell" / ".ready").exists():
         pytest.skip("p4runtime-shell is not installed: `make .venv-shell/.ready`")
-    prompt = start("run", "diamond")
+    prompt = start("run", "diamond", "--switch", switch)
     try:
         assert "Aggregators" in prompt.stdout.readline()
-        script = "print('ROUTES', len(list(table_entry['routes'].read())))\nexit\n"
+        script = """
+count = lambda: print('ROUTES', len(list(table_entry['routes'].read())))
+count()
+e = table_entry['routes'](action='to_port')
+e.match['destination'], e.action['port'], e.action['next_mac'] = '10.9.0.0/16', '1', '5'
+e.insert()
+count()
+e.delete()
+count()
+print('COUNTED', [cell.packet_count for cell in counter_entry['merged'].read()])
+exit
+"""
         shell = subprocess.run(
             ["make", "shell"], cwd=ROOT, input=script, capture_output=True, text=True, timeout=120
         )
     finally:
         finish(prompt, "exit\n")
-    assert int(re.search(r"ROUTES (\d+)", shell.stdout)[1]) >= 3
+    before, added, removed = map(int, re.findall(r"ROUTES (\d+)", shell.stdout))
+    assert before == added - 1 == removed >= 3
+    assert "COUNTED [0]" in shell.stdout

@@ -1,5 +1,6 @@
 """Whole rounds and trainings on each fabric."""
 
+import io
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,7 @@ from fedswitch.testbed._options import FabricOptions
 from fedswitch.topologies._load import load_network
 from tests.commands import run_json
 from tests.oracle import assert_exact
-from tests.pairs import PAIRS
+from tests.pairs import ON_BMV2, ON_EMBEDDED, ON_SIM, PAIRS
 
 
 @pytest.fixture(params=PAIRS, ids="-".join)
@@ -112,3 +113,17 @@ def test_training_matches_float64(options, topology, driver):
     assert result["accuracy"] == pytest.approx(reference.accuracy, abs=0.005)
     assert result["accuracy"] > 0.9
     assert result["server_link_bytes"] < result["direct_bytes"]
+
+
+@pytest.mark.parametrize("loss", [0, 0.02])
+@pytest.mark.parametrize("pair", [ON_BMV2, ON_EMBEDDED], ids="-".join)
+def test_mininet_and_sim_write_the_same_bytes(tmp_path, pair, loss):
+    rows = np.random.default_rng(3).normal(size=(16, 20_000)).astype(np.float32)
+    np.save(tmp_path / "in.npy", rows)
+    for fabric, switch, chance in [(*pair, loss), (*ON_SIM, 0.02 - loss)]:
+        run_json(
+            *("aggregate", "tree16", tmp_path / "in.npy", "-o", tmp_path / f"{fabric}{chance}.out"),
+            *("--fabric", fabric, "--switch", switch, "--loss", chance),
+        )
+    (written,) = {path.read_bytes() for path in tmp_path.glob("*.out")}
+    assert np.abs(np.load(io.BytesIO(written)) - rows.mean(0, np.float64)).max() < 1e-7

@@ -1,0 +1,1 @@
+"""The fault campaign: seeded episodes on `sim`, each a random network and a few troubled rounds."""

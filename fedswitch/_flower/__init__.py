@@ -1,0 +1,1 @@
+"""Flower drives the nodes with its messages, while their arrays travel through fedswitch."""

@@ -1,27 +1,21 @@
 """A switch's CPU time for an aggregated packet, beside one of the same size that it only forwards.
 
-sudo .venv/bin/python -m benchmarks.switch_cpu [bmv2]
+sudo .venv/bin/python -m benchmarks.switch_cpu [bmv2|embedded]
 """
 
 import statistics
 import sys
-from pathlib import Path
 
 import numpy as np
 from scapy.layers.inet import UDP
 
+from benchmarks.rig import cpu_seconds
 from fedswitch._wire.packets import Kind
 from tests.p4.bench import EVERYONE, PORT_OF, PORTS, UPLINK, Bench, program
 from tests.switch_rig import process_rig
 
 CHUNKS, BURST, PASSES, RUNS = 512, 8, 10, 5
 CHUNK_AT = 58
-
-
-def cpu_seconds(pid):
-    """Of all threads, from the scheduler's nanosecond accounts."""
-    accounts = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(path.read_text().split()[0]) for path in accounts) / 1e9
 
 
 def frames_of(bench, seats, aggregated):

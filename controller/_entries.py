@@ -70,9 +70,10 @@ def switch_tables(network: Network, plan: Plan, jobs: Sequence[Job]) -> dict[str
         ports = {network.port(switch, child): clients for child, clients in branches.items()}
         for job in jobs:
             tables[switch][Key(GROUPS, (job.number,))] = Action("", tuple(sorted(ports)))
-            tables[switch][_host_route(group_address(job.number))] = Action(
-                "to_group", (job.number,)
+            multicast = Action(
+                "to_group", (job.number, network.port(switch, plan.next_hop[switch]))
             )
+            tables[switch][_host_route(group_address(job.number))] = multicast
             if network.switches[switch].programmable:
                 tables[switch] |= _admission(network, plan, job, switch, ports)
     return tables

@@ -37,24 +37,24 @@ def plan_transition(
 
     def flip(names: list[str], *, upwards: bool) -> Iterator[Stage]:
         def flipped(name: str) -> Tables:
-            keys = (key for key in goal[name] if key.table in ("routes", "jobs"))
-            return state[name] | {key: goal[name][key] for key in keys if _up(key) == upwards}
+            entries = (it for it in goal[name].items() if it[0].table in ("routes", "jobs"))
+            return state[name] | {key: new for key, new in entries if _up(key, new) == upwards}
 
         return stage({name: flipped(name) for name in names})
 
     levels = _levels(network, plan, [name for name in state if goal[name]])
-    make = list(stage({name: _widened(network, name, state[name], goal[name]) for name in state}))
+    make = list(stage({name: _widened(state[name], goal[name]) for name in state}))
     # A switch points at its new neighbour only once that one has a whole route: so nothing loops.
     for names in reversed(levels):
         make += flip(names, upwards=False)
     for names in levels:
         make += flip(names, upwards=True)
-    tidy = list(stage({name: _narrowed(state[name], goal[name]) for name in state}))
-    return Transition(make, [*tidy, *stage(goal)])
+    return Transition(make, list(stage(goal)))
 
 
-def _up(key: Key) -> bool:
-    return key == DEFAULT_ROUTE or key.table == "jobs"
+def _up(key: Key, action: Action) -> bool:
+    """Whether the entry names the switch's parent."""
+    return key == DEFAULT_ROUTE or key.table == "jobs" or action.name == "to_group"
 
 
 def _levels(network: Network, plan: Plan, switches: list[str]) -> list[list[str]]:
@@ -68,29 +68,13 @@ def _levels(network: Network, plan: Plan, switches: list[str]) -> list[list[str]
     return [levels[depth] for depth in sorted(levels)]
 
 
-def _widened(network: Network, switch: str, old: Tables, new: Tables) -> Tables:
+def _widened(old: Tables, new: Tables) -> Tables:
     """Everything new that can stand beside the old."""
-    # A plain switch takes multicast from any port, so two parents at once could make it loop.
-    plain_ports = {
-        network.port(switch, node)
-        for node in network.neighbours[switch]
-        if node in network.switches and not network.switches[node].programmable
-    }
     both = new | old
     for key in new.keys() & old.keys():
         before, after = old[key].arguments, new[key].arguments
         if key.table == GROUPS:
-            both[key] = Action("", tuple(sorted({*before, *(set(after) - plain_ports)})))
+            both[key] = Action("", tuple(sorted({*before, *after})))
         elif key.table in ("branches_in", "branches_out"):
             both[key] = Action(new[key].name, (before[0] | after[0],))
     return both
-
-
-def _narrowed(old: Tables, new: Tables) -> Tables:
-    """The new contents, but for the multicast ports that `_widened` held back."""
-    narrowed = dict(new)
-    for key in new:
-        if key.table == GROUPS:
-            ports = set(old[key].arguments) & set(new[key].arguments)
-            narrowed[key] = Action("", tuple(sorted(ports)))
-    return narrowed

@@ -9,7 +9,7 @@ import numpy as np
 from fedswitch._errors import RoundError
 from fedswitch._wire.packets import Kind, Packet, RoundId, set_of
 from fedswitch._wire.sizes import MODEL_PIECE_BYTES
-from fedswitch.hosts._window import BURST, Window
+from fedswitch.hosts._window import BURST, Window, copies_of
 
 # Only this many clients answer polls, so the answers do not grow with the round.
 _PACERS = 16
@@ -34,8 +34,9 @@ class DownloadPass:
         missing: Mapping[int, bytes],
         window: Window,
         patience_seconds: float,
+        insist: bool,
     ) -> None:
-        """`missing` has a bitmap of pieces for each seat."""
+        """`missing` has a bitmap of pieces for each seat. `insist` sends a few pieces many times."""
         self.deadline = self._progress_at = math.inf
         self._patience_seconds = patience_seconds
         self._round_id = round_id
@@ -48,6 +49,8 @@ class DownloadPass:
             union |= bitmap
         packed = np.frombuffer(union.to_bytes(len(all_missing(len(model))), "big"), np.uint8)
         self._pieces = np.flatnonzero(np.unpackbits(packed, count=piece_count(len(model))))
+        if insist:
+            self._pieces = np.tile(self._pieces, copies_of(len(self._pieces) or 1))
         # Ties go to seats spread over the round, as neighbours tend to share their links.
         stride = -(-len(bitmaps) // _PACERS)
         neediest = sorted(bitmaps, key=lambda seat: (-bitmaps[seat].bit_count(), seat % stride))

@@ -115,7 +115,12 @@ class Gathering(Listener):
                 return self._asked_at + current.grace_seconds
             window = current.links.download_window
             self._pass = DownloadPass(
-                current.id, current.request.model, waiting, window, current.grace_seconds
+                current.id,
+                current.request.model,
+                waiting,
+                window,
+                current.grace_seconds,
+                not self._gained,
             )
             self._pass_may_gain, self._gained = self._gained, False
         # A pass ends by itself. One that only repeats a fruitless one is no progress.
@@ -179,7 +184,7 @@ class Gathering(Listener):
     def _has_model(self, name: str) -> None:
         if not self._wants_updates:
             del self._pending[name]
-            self._round.served.add(name)
+            self._round.release(name)
         elif self._collecting:
             self._round.tell([name], pb.ServerMessage(collect=pb.Empty()))
 

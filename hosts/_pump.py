@@ -1,18 +1,21 @@
 """Connects a state machine to real UDP sockets and the real clock."""
 
 import asyncio
-import contextlib
 import math
 import socket
 from collections.abc import Callable
 from typing import Generic
 
 from fedswitch._errors import InputError
+from fedswitch.hosts._batches import BATCH, datagram_batches
 from fedswitch.hosts._machine import Address, Machine, Outgoing
 
 # Holds a whole window. The kernel caps it at net.core.rmem_max.
 _BUFFER_BYTES = 8 << 20
-_READ_BATCH = 256
+_BATCHES_A_READ = 8
+# Waking costs more than a packet does, so a steady trickle is left to gather for this long.
+_GATHER_SECONDS = 0.003
+_TRICKLE = 16
 _TTL = 255
 
 
@@ -53,6 +56,9 @@ class Pump(Generic[Outgoing]):
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._sockets: list[socket.socket] = []
+        self._datagrams = datagram_batches()
+        self._read_at = -math.inf
+        self._gathering: set[socket.socket] = set()
         self.listen(sock)
 
     def now(self) -> float:
@@ -60,7 +66,7 @@ class Pump(Generic[Outgoing]):
 
     def listen(self, sock: socket.socket) -> None:
         self._sockets.append(sock)
-        self._loop.add_reader(sock, self._read, sock)
+        self._loop.add_reader(sock, self._on_readable, sock)
 
     def step(self) -> None:
         if not self._sockets:
@@ -68,10 +74,8 @@ class Pump(Generic[Outgoing]):
         output = self._machine.poll(self.now())
         for message in output.messages:
             self._send_message(message)
-        # A full buffer or a link that is down is packet loss, which the protocol repairs.
-        with contextlib.suppress(OSError):
-            for address, datagram in output.datagrams:
-                self._sockets[0].sendto(datagram, address)
+        if output.datagrams:
+            self._datagrams.send(self._sockets[0], output.datagrams)
         if output.deadline < (self._timer.when() if self._timer else math.inf):
             if self._timer:
                 self._timer.cancel()
@@ -88,11 +92,33 @@ class Pump(Generic[Outgoing]):
     def _on_timer(self) -> None:
         self._timer = None
         # After a stall the answers are waiting in the socket, and must not count as lost.
-        self._read(self._sockets[-1])
-
-    def _read(self, sock: socket.socket) -> None:
-        now = self.now()
-        with contextlib.suppress(BlockingIOError):
-            for _ in range(_READ_BATCH):
-                self._machine.on_datagram(*sock.recvfrom(2048), now)
+        for sock in self._sockets:
+            self._read(sock)
         self.step()
+
+    def _on_readable(self, sock: socket.socket) -> None:
+        if sock not in self._sockets:
+            return
+        before, self._read_at = self._read_at, self.now()
+        count = self._read(sock)
+        steady = sock in self._gathering or self._read_at < before + _GATHER_SECONDS / 2
+        if steady and 0 < count < _TRICKLE:
+            if sock not in self._gathering:
+                self._gathering.add(sock)
+                self._loop.remove_reader(sock)
+            self._loop.call_later(_GATHER_SECONDS, self._on_readable, sock)
+        elif sock in self._gathering:
+            self._gathering.remove(sock)
+            self._loop.add_reader(sock, self._on_readable, sock)
+        self.step()
+
+    def _read(self, sock: socket.socket) -> int:
+        now, count = self.now(), 0
+        for _ in range(_BATCHES_A_READ):
+            batch = self._datagrams.receive(sock)
+            for datagram, source in batch:
+                self._machine.on_datagram(datagram, source, now)
+            count += len(batch)
+            if len(batch) < BATCH:
+                break
+        return count

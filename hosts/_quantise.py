@@ -49,7 +49,10 @@ class Layout:
 
     def spread(self, per_block: NDArray[np.int32], span: slice) -> NDArray[np.int32]:
         """Each value's entry of `per_block`, for the values in `span`."""
-        return np.repeat(per_block, np.diff(np.clip(self.block_edges, span.start, span.stop)))
+        first, stop = self.block_edges.searchsorted([span.start + 1, span.stop])
+        edges = self.block_edges[first - 1 : stop + 1].copy()
+        edges[0], edges[-1] = span.start, span.stop
+        return per_block[first - 1 : stop].repeat(edges[1:] - edges[:-1])
 
 
 def check_weight(weight: float) -> None:
@@ -113,9 +116,13 @@ class Quantiser:
         mantissa, exponent = math.frexp(weight)
         shifts = exponent - self.layout.spread(self.exponents, span)
         steps = np.zeros((stop_chunk - first_chunk) * LANES)
-        np.ldexp(values[span].astype(np.float64), shifts, out=steps[: len(shifts)])
-        steps *= mantissa * self.bias
-        return (np.rint(steps) + self.bias).astype(np.uint32).reshape(-1, LANES)
+        own = steps[: len(shifts)]
+        own[:] = values[span]
+        np.ldexp(own, shifts, out=own)
+        own *= mantissa * self.bias
+        np.rint(own, out=own)
+        steps += self.bias
+        return steps.astype(np.uint32).reshape(-1, LANES)
 
     def decode(
         self, sums: NDArray[np.uint32], counts: NDArray[np.int64], weights: NDArray[np.float64]

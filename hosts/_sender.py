@@ -1,6 +1,9 @@
 """A client's side of an upload: it sends what the server grants or asks for again."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from fedswitch._wire.check import CheckWords
 from fedswitch._wire.packets import Driver, Kind, Packet
@@ -8,8 +11,14 @@ from fedswitch._wire.sizes import LANES
 from fedswitch.hosts._quantise import Quantiser
 from fedswitch.hosts._round import Update
 
-# Encoding runs this far ahead of the window, rather than all at once before the first packet.
-_ENCODE_CHUNKS = 128
+# Encoding runs at least this far ahead. More would no longer fit the processor's cache.
+_ENCODE_CHUNKS = 32
+
+
+class _Encoded(NamedTuple):
+    first: int
+    checks: NDArray[np.uint64]
+    lanes: NDArray[np.uint32]
 
 
 class Sender:
@@ -21,14 +30,13 @@ class Sender:
         self._quantiser = quantiser
         self._checks = checks
         self._driver = driver
-        chunk_count = quantiser.layout.chunk_count
-        self._lanes = np.empty((chunk_count, LANES), np.uint32)
-        self._check_words = np.empty(chunk_count, np.uint64)
-        self._encoded = self._sent = 0
+        self._chunk_count = quantiser.layout.chunk_count
+        self._sent = 0
+        self._ahead = _Encoded(0, np.empty(0, np.uint64), np.empty((0, LANES), np.uint32))
 
     def answer(self, order: Packet) -> list[bytes]:
         """The datagrams for a grant or a repair request that names this client."""
-        first, stop = self._sent, min(order.limit, len(self._lanes))
+        first, stop = self._sent, min(order.limit, self._chunk_count)
         self._sent = max(first, stop)
         data = Packet(Kind.DATA, order.round_id, token=order.token, clients=1 << self._seat)
         if order.kind == Kind.GRANT:
@@ -46,12 +54,19 @@ class Sender:
     def _datagrams(self, like: Packet, first: int, stop: int) -> list[bytes]:
         if first >= stop:
             return []
-        if stop > self._encoded:
-            ahead = slice(self._encoded, min(stop + _ENCODE_CHUNKS, len(self._lanes)))
-            values, weight = self._update.values, self._update.weight
-            lanes = self._quantiser.encode(values, weight, ahead.start, ahead.stop)
-            self._lanes[ahead] = lanes
-            self._check_words[ahead] = self._checks.of_client(self._seat, ahead.start, lanes)
-            self._encoded = ahead.stop
-        checks, lanes = self._check_words[first:stop], self._lanes[first:stop]
-        return list(self._driver.encode_window(like._replace(chunk=first), checks, lanes))
+        encoded = self._ahead
+        if first < encoded.first:
+            # A repair. The update is frozen, so encoding it again gives the same bytes.
+            encoded = self._encode(first, stop)
+        elif stop > encoded.first + len(encoded.checks):
+            ahead = min(max(stop, first + _ENCODE_CHUNKS), self._chunk_count)
+            encoded = self._ahead = self._encode(first, ahead)
+        rows = slice(first - encoded.first, stop - encoded.first)
+        first_packet = like._replace(chunk=first)
+        return list(
+            self._driver.encode_window(first_packet, encoded.checks[rows], encoded.lanes[rows])
+        )
+
+    def _encode(self, first: int, stop: int) -> _Encoded:
+        lanes = self._quantiser.encode(self._update.values, self._update.weight, first, stop)
+        return _Encoded(first, self._checks.of_client(self._seat, first, lanes), lanes)

@@ -112,7 +112,7 @@ class ServerRound:
         return next(self._mode, math.inf)
 
     def on_joined(self, name: str) -> None:
-        if name in self.live:
+        if name in self.live and name not in self.served:
             self.progress_at = self.now
             if self._begin:
                 self._admit(name, self._begin)
@@ -121,6 +121,11 @@ class ServerRound:
         # One tag names one payload, so a client that comes back waits for the next round.
         if name in self.seats:
             self.drop([name], "disconnected")
+
+    def release(self, name: str) -> None:
+        """The server has all that it wants of this client, which is free to go."""
+        self.served.add(name)
+        self.tell([name], pb.ServerMessage(end=pb.Failure()))
 
     def on_message(self, name: str, message: pb.ClientMessage) -> None:
         if name not in self.live or name not in self.seats:
@@ -133,10 +138,12 @@ class ServerRound:
             listener.on_message(name, message)
 
     def end(self, failure: str) -> None:
-        seated = [name for name in self.live if name in self.seats]
+        seated = [name for name in self.live if name in self.seats and name not in self.served]
         self.tell(seated, pb.ServerMessage(end=pb.Failure(message=failure)))
 
-    def open(self, mode_data: bytes = b"", *, pushes_model: bool = True) -> Phase:
+    def open(
+        self, mode_data: bytes = b"", *, pushes_model: bool = True, waits: bool = True
+    ) -> Phase:
         """Wait for the clients to join, and tell them of the round. Later ones are told then."""
         request, self.progress_at, quorum_at = self.request, self.now, math.inf
         while absent := [name for name in self.live if name not in self.links.sessions]:
@@ -146,7 +153,7 @@ class ServerRound:
                     self.drop(absent, "did not come back", quietly=True)
                     break
             patience = max(self.links.timeout_seconds, request.deadline_seconds or 0)
-            if self.now >= quorum_at + self.grace_seconds:
+            if not waits or self.now >= quorum_at + self.grace_seconds:
                 break
             if self.now >= self.progress_at + patience:
                 self.drop(absent, f"did not join within {patience:g} s")

@@ -10,16 +10,17 @@ import numpy as np
 from fedswitch._wire.check import CheckWords
 from fedswitch._wire.packets import Kind, Packet, RoundId, seats_in, set_of
 from fedswitch._wire.sizes import FLAG_AROUND, LANES, SLOTS_PER_JOB
-from fedswitch.hosts._window import BURST, Window
+from fedswitch.hosts._window import BURST, Window, copies_of
 
 # A grant wakes every client, so the window opens by at least this many chunks where it can.
-_GRANT_STEP = 16
+_GRANT_STEP = BURST
 _GRANT_REPEAT_SECONDS = 0.01
 # After this many failed checks a chunk is too likely to be corrupted as one large sum.
 _MAX_ATTEMPTS = 3
 # Each client that goes around the registers costs the server's link a packet.
 _AROUND_CLIENTS = 64
 _AROUND_CHUNKS = 8
+_INSIST_AFTER_TIMEOUTS = 8
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Upload:
         # A lost packet for each of n clients takes about log n requests to repair.
         self._requests_before_around = 6 + 2 * members.bit_count().bit_length()
         # Packets that reach the server for one chunk. Assume no aggregation until one finishes.
-        self._fan_in = max(1.0, members.bit_count() / 4)
+        self._fan_in = max(1.0, members.bit_count() / 2)
         self._epoch = 0
         self._finished_below = self._limit = self._newest_clean = 0
         # Both are in the order asked, so only their heads can be overdue.
@@ -132,7 +133,10 @@ class Upload:
         self.deadline = math.inf
         repairs = self._repair(now)
         # The grant goes first: it is what tells a restarted switch the round.
-        return self._grant(now, repeat=bool(repairs)) + repairs
+        packets = self._grant(now, repeat=bool(repairs)) + repairs
+        if repairs and now > self.progress_at + _INSIST_AFTER_TIMEOUTS * self._window.timeout(0):
+            return packets * copies_of(len(packets))
+        return packets
 
     def _missing(self, chunk: int) -> int:
         return self._live & ~self.held[chunk]
@@ -151,7 +155,7 @@ class Upload:
         self._repairing.move_to_end(chunk, last=False)
 
     def _grant(self, now: float, *, repeat: bool) -> list[Packet]:
-        size = self._window.size(headroom=max(2, int(BURST / self._fan_in)))
+        size = self._window.size(headroom=max(2, int(2 * BURST / self._fan_in)))
         # Chunk k + slots shares chunk k's slot, so it waits until k is finished.
         ungranted = min(len(self.held), self._finished_below + SLOTS_PER_JOB) - self._limit
         room = min(size - len(self._fresh), 4 * size - len(self._fresh) - len(self._repairing))
@@ -162,7 +166,8 @@ class Upload:
                     self._fresh[chunk] = _OpenChunk(now)
                 self._limit += step
                 self._next_grant_at = now + self._window.pause_after(step)
-                self._repeat_at, self._repeat_seconds = now, _GRANT_REPEAT_SECONDS
+                self._repeat_at = now
+                self._repeat_seconds = max(_GRANT_REPEAT_SECONDS, self._window.smoothed_rtt / 2)
             self.deadline = min(self.deadline, self._next_grant_at)
 
         due = now >= self._repeat_at

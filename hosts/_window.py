@@ -17,6 +17,14 @@ _TOKENS_KEPT = 4096
 _TOKEN_FACTOR = 0x9E3779B1
 
 
+def copies_of(packets: int) -> int:
+    """How often to send each of a few packets that keep being lost.
+
+    At 20% loss on each of eight links, one request in 35 is answered.
+    """
+    return max(1, min(16, 2 * BURST // packets))
+
+
 class _Stamp(NamedTuple):
     sent_at: float
     delivered: int

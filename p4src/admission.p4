@@ -1,13 +1,5 @@
 // Finds the packet's job, and drops what cannot belong to it.
 
-// The CRC covers every header field of a downstream packet. This is a macro because an action
-// would copy the headers in.
-#define ORDER_CRC(result) \
-    hash(result, HashAlgorithm.crc32, 32w0, \
-         { hdr.tag.version, hdr.tag.kind, hdr.tag.job, hdr.tag.round_id, hdr.tag.turn, \
-           hdr.tag.flags, hdr.tag.epoch, hdr.tag.token, hdr.clients.set, hdr.order.limit }, \
-         64w1 << 32)
-
 control Admission(inout headers_t hdr, inout metadata_t meta,
                   in standard_metadata_t standard) {
     @name(".passed_unknown_job") counter(1, CounterType.packets) passed_unknown_job;
@@ -84,13 +76,9 @@ control Admission(inout headers_t hdr, inout metadata_t meta,
                 // Only the server's side of the tree may set a round or a window.
                 meta.consumed = true;
                 dropped_wrong_port.count(0);
-            } else {
-                bit<32> crc;
-                ORDER_CRC(crc);
-                if (crc != hdr.order.crc) {
-                    meta.consumed = true;
-                    dropped_bad_crc.count(0);
-                }
+            } else if (standard.checksum_error == 1) {
+                meta.consumed = true;
+                dropped_bad_crc.count(0);
             }
         }
     }

@@ -74,7 +74,8 @@ control Aggregation(inout headers_t hdr, inout metadata_t meta, in bit<32> slot)
                 slot_round.write(slot, hdr.tag.round_id);
                 slot_turn.write(slot, hdr.tag.turn);
                 slot_held.write(slot, 0);
-                slot_awaited.write(slot, live & meta.job.subtree);
+                live = live & meta.job.subtree;
+                slot_awaited.write(slot, live);
             } else if (!proceed) {
                 passed_slot_taken.count(0);
             }
@@ -114,21 +115,21 @@ control Aggregation(inout headers_t hdr, inout metadata_t meta, in bit<32> slot)
             } else {
                 // A repair request. From now on the slot collects exactly the wanted clients:
                 // the others are dead, or a node above holds them.
-                set_t wanted = hdr.clients.set & meta.job.subtree;
-                slot_awaited.write(slot, wanted);
-                if ((held & wanted) != held) {
+                hdr.clients.set = hdr.clients.set & meta.job.subtree;
+                slot_awaited.write(slot, hdr.clients.set);
+                if ((held & hdr.clients.set) != held) {
                     // A sum cannot be taken apart, and this one would overlap with one above.
                     held = 0;
                     slot_held.write(slot, held);
                 }
-                if (held == wanted) {
+                if (held == hdr.clients.set) {
                     // BMv2 cannot grow a request into a reply. Leave the lowest client unstruck,
                     // so that its duplicate carries the sum out again.
-                    hdr.clients.set = wanted & (~wanted + 1);
+                    hdr.clients.set = held & (~held + 1);
                 } else {
-                    hdr.clients.set = wanted & ~held;
+                    hdr.clients.set = hdr.clients.set & ~held;
                 }
-                ORDER_CRC(hdr.order.crc);
+                meta.order_changed = true;
                 hdr.udp.checksum = 0;
                 repairs.count(0);
             }

@@ -6,6 +6,7 @@
 #include "sizes.p4"
 #include "headers.p4"
 #include "parser.p4"
+#include "checksums.p4"
 #include "admission.p4"
 #include "window.p4"
 #include "aggregation.p4"
@@ -49,9 +50,4 @@ control Steps(inout headers_t hdr, inout metadata_t meta, inout standard_metadat
     }
 }
 
-// Forwarding patches the IPv4 checksum, and hosts verify it.
-control NoChecksum(inout headers_t hdr, inout metadata_t meta) {
-    apply { }
-}
-
-V1Switch(Parse(), NoChecksum(), Steps(), Pruning(), NoChecksum(), Deparse()) main;
+V1Switch(Parse(), VerifyCrc(), Steps(), Pruning(), UpdateCrc(), Deparse()) main;

@@ -5,6 +5,7 @@ control Forwarding(inout headers_t hdr, inout metadata_t meta,
     @name(".forwarded") counter(1, CounterType.packets) forwarded;
     @name(".dropped_ttl") counter(1, CounterType.packets) dropped_ttl;
     @name(".dropped_no_route") counter(1, CounterType.packets) dropped_no_route;
+    @name(".dropped_reverse_path") counter(1, CounterType.packets) dropped_reverse_path;
 
     @name(".to_port")
     action to_port(port_t port, mac_t next_mac) {
@@ -14,9 +15,15 @@ control Forwarding(inout headers_t hdr, inout metadata_t meta,
     }
 
     @name(".to_group")
-    action to_group(bit<16> group) {
-        standard.mcast_grp = group;
-        forwarded.count(0);
+    action to_group(bit<16> group, port_t uplink) {
+        // The reverse-path check of any multicast router. Two trees can overlap without a loop.
+        if (standard.ingress_port == uplink) {
+            standard.mcast_grp = group;
+            forwarded.count(0);
+        } else {
+            meta.consumed = true;
+            dropped_reverse_path.count(0);
+        }
     }
 
     @name(".no_route")

@@ -104,4 +104,5 @@ struct metadata_t {
     job_t job;
     // Dropped, or absorbed into a slot.
     bool consumed;
+    bool order_changed;
 }

@@ -10,7 +10,7 @@ from fedswitch.hosts._node_agent import running
 from fedswitch.hosts._round import Worker
 from fedswitch.hosts._server import ServerOptions
 from fedswitch.hosts._server_agent import ServerAgent
-from fedswitch.testbed._mininet.processes import enter_namespace
+from fedswitch.testbed._mininet.processes import enter_namespace, send_large
 
 
 def serve(
@@ -22,7 +22,7 @@ def serve(
         pipe.send(None)
         while True:
             try:
-                pipe.send(server.round(pipe.recv(), on_upload=lambda: pipe.send(None)))
+                send_large(pipe, server.round(pipe.recv(), on_upload=lambda: pipe.send(None)))
             except FedswitchError as error:
                 pipe.send(error)
 

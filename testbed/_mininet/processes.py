@@ -7,6 +7,7 @@ import ctypes
 import multiprocessing
 import multiprocessing.forkserver
 import os
+import pickle
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from functools import cache
 from multiprocessing.connection import Connection
 from multiprocessing.context import ForkServerContext
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 from fedswitch._errors import FabricError, FedswitchError
@@ -46,6 +47,20 @@ def _context() -> ForkServerContext:
     return context
 
 
+class _Parcel(NamedTuple):
+    head: bytes
+    sizes: list[int]
+
+
+def send_large(pipe: Connection, value: object) -> None:
+    """For `Child.receive`, without copying the value's arrays."""
+    buffers: list[pickle.PickleBuffer] = []
+    head = pickle.dumps(value, 5, buffer_callback=buffers.append)
+    pipe.send(_Parcel(head, [buffer.raw().nbytes for buffer in buffers]))
+    for buffer in buffers:
+        pipe.send_bytes(buffer.raw())
+
+
 class Child:
     """Runs `target(pipe, *arguments)`. The pipe is private to this pair of processes."""
 
@@ -69,6 +84,9 @@ class Child:
             raise FabricError(f"{self.name} did not answer within {seconds:g} s")
         try:
             answer = self.pipe.recv()
+            if isinstance(answer, _Parcel):
+                buffers = [bytearray(self.pipe.recv_bytes(size)) for size in answer.sizes]
+                answer = pickle.loads(answer.head, buffers=buffers)
         except (EOFError, OSError):
             self.process.join(1)
             raise FabricError(f"{self.name} ended with status {self.process.exitcode}") from None

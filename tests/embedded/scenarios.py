@@ -71,7 +71,7 @@ def our_program(rig, rng, steps):
 
 
 def our_frame(rng, number):
-    job = rng.choices([1, 2, 3, 4], [20, 1, 1, 2])[0]
+    job = rng.choices([1, 2, 3, 4], [20, 1, 2, 2])[0]
     kind = rng.choices(list(Kind), [30, 1, 5, 5, 1, 1])[0]
     port = rng.choice(list(bench.BRANCHES)) if kind in (Kind.DATA, Kind.ECHO) else bench.UPLINK
     seats = bench.BRANCHES.get(port, bench.EVERYONE)
@@ -89,7 +89,8 @@ def our_frame(rng, number):
     ip = group_address(job) if port == bench.UPLINK else bench.SERVER_IP
     udp_port = rng.choices([UDP_PORT, LAST_UDP_PORT, UDP_PORT - 1], [20, 2, 1])[0]
     frame = udp_frame(SENDER, UDP_PORT, (ip, udp_port), NumpyDriver().encode(packet))
-    return rng.choice(bench.PORTS) if rng.random() < 0.03 else port, frame
+    strays = 0.5 if job == 3 else 0.03
+    return rng.choice(bench.PORTS) if rng.random() < strays else port, frame
 
 
 def damaged(rng, frame):

@@ -36,7 +36,7 @@ def program(rig):
     role = {"uplink": UPLINK, "epoch": EPOCH}
     entries = [
         finsy.P4MulticastGroupEntry(1, replicas=list(BRANCHES)),
-        entry("routes", {"destination": "239.70.0.0/16"}, "to_group", group=1),
+        entry("routes", {"destination": "239.70.0.0/16"}, "to_group", group=1, uplink=UPLINK),
         entry("routes", {"destination": f"{SERVER_IP}/32"}, "to_port", port=1, next_mac=SERVER_MAC),
         entry("routes", {"destination": "10.0.0.0/24"}, "to_port", port=2, next_mac=2),
         entry("jobs", {"job": 1}, "aggregate", **role, index=0, subtree=set_of(EVERYONE)),

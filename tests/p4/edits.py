@@ -19,6 +19,8 @@ def edited(folder, name, old, new):
 
 def without_the_disjointness_test(folder):
     """The compiled folder of a program that adds a duplicate to the sum."""
-    source = edited(folder, "aggregation.p4", "(held & hdr.clients.set) == 0", "true")
+    source = edited(
+        folder, "aggregation.p4", "disjoint = (held & hdr.clients.set) == 0", "disjoint = true"
+    )
     compile_program(source, source / "compiled")
     return source / "compiled"

@@ -5,7 +5,7 @@ from scapy.layers.l2 import ARP
 from fedswitch._wire.layers import Tag
 from fedswitch._wire.packets import Kind
 from fedswitch._wire.sizes import LAST_UDP_PORT
-from tests.p4.bench import SERVER_IP, SERVER_MAC, UPLINK, udp
+from tests.p4.bench import SERVER_IP, SERVER_MAC, UPLINK, entry, udp
 from tests.switch_rig import ether
 
 
@@ -40,10 +40,18 @@ def test_longest_prefix_wins(bench):
     assert set(bench.send(3, ip_frame(SERVER_IP))) == {UPLINK}
 
 
-def test_multicast_does_not_go_back(bench):
+def test_multicast_is_taken_only_from_above(bench):
     assert set(bench.send(UPLINK, ip_frame("239.70.0.3"))) == {2, 3, 4}
-    assert set(bench.send(2, ip_frame("239.70.0.3"))) == {3, 4}
-    assert bench.counted() == {"forwarded": 2, "dropped_pruned": 1}
+    assert bench.send(2, ip_frame("239.70.0.3")) == {}
+    assert bench.counted() == {"forwarded": 1, "dropped_reverse_path": 1}
+
+
+def test_multicast_does_not_go_back(bench):
+    bench.rig.insert(
+        [entry("routes", {"destination": "239.71.0.1/32"}, "to_group", group=1, uplink=2)]
+    )
+    assert set(bench.send(2, ip_frame("239.71.0.1"))) == {3, 4}
+    assert bench.counted() == {"forwarded": 1, "dropped_pruned": 1}
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from fedswitch._api.structure import Structure
 from fedswitch._errors import InputError
 from fedswitch._wire.addresses import client_name, parse_address, parse_grpc_address
 from fedswitch._wire.sizes import DEFAULT_JOB, MAX_JOB, UDP_PORT
+from fedswitch.hosts._overlay.options import OverlayOptions
+from fedswitch.hosts._overlay.rounds import OverlayRounds
 from fedswitch.hosts._round import RoundRequest, RoundResult, check_client_count
 from fedswitch.hosts._server import ServerOptions
 from fedswitch.hosts._server_agent import ServerAgent
@@ -25,7 +27,8 @@ class Server:
 
     Its clients have the indices below `clients`. `multicast` says that the switches are programmed
     for the job; `controller` is a daemon's address, which programs them. With neither, each client
-    uploads directly and the result is the same.
+    uploads directly and the result is the same. With `mode="overlay"` the clients sum each other's
+    updates instead, and the other keywords are that mode's options.
     """
 
     def __init__(
@@ -39,23 +42,31 @@ class Server:
         token: str = "",
         tls: Tls | None = None,
         timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        mode: str = "switch",
+        **mode_options: Any,
     ) -> None:
+        if mode not in ("switch", "overlay"):
+            raise InputError(f"a server's mode must be 'switch' or 'overlay', not {mode!r}")
+        if mode_options and mode != "overlay":
+            raise InputError(f"{min(mode_options)!r} is not an option of a server in mode {mode!r}")
+        overlay = OverlayRounds(self._run, OverlayOptions.of(**mode_options))
+        self._run_round = overlay if mode == "overlay" else self._run
         check_client_count(clients)
         check_timeout(timeout)
         if not 0 < job <= MAX_JOB:
             raise InputError(f"a job's number must be from 1 to {MAX_JOB}, not {job}")
         controller = controller and parse_grpc_address(controller)
         self._names = list(map(client_name, range(clients)))
-        options = ServerOptions(job, multicast or bool(controller), timeout, token, tls)
-        self._stack = contextlib.ExitStack()
-        self._agent = self._stack.enter_context(
-            ServerAgent(parse_address(listen, UDP_PORT), options)
-        )
+        multicast = multicast or bool(controller)
+        options = ServerOptions(job, multicast, timeout, token, tls, client_count=clients)
         self._closed = False
         self._steering = None
-        if controller:
-            self._steering = Steering(controller, job, self._names, self._agent.round, timeout)
-            self._stack.callback(self._steering.close)
+        with contextlib.ExitStack() as stack:
+            self._agent = stack.enter_context(ServerAgent(parse_address(listen, UDP_PORT), options))
+            if controller:
+                self._steering = Steering(controller, job, self._names, self._agent.round, timeout)
+                stack.callback(self._steering.close)
+            self._stack = stack.pop_all()
 
     @property
     def address(self) -> str:
@@ -81,7 +92,7 @@ class Server:
             raise InputError("a round needs a model, or `like` to show an update's structure")
         structure = Structure.of(model if like is None else like)
         request = self._request(model, structure, clients, settings)
-        outcome = self._run(replace(request, quorum=quorum, deadline_seconds=deadline))
+        outcome = self._run_round(replace(request, quorum=quorum, deadline_seconds=deadline))
         return result_of(outcome, structure, self._names)
 
     def broadcast(
@@ -91,11 +102,17 @@ class Server:
         clients: Iterable[int] | None = None,
         settings: Mapping[str, Any] | None = None,
         quorum: int = 1,
+        deadline: float | None = None,
     ) -> list[int]:
         """Send a model and ask for no update. Returns the clients that have it."""
         request = self._request(model, None, clients, settings)
-        (served,) = self._run(replace(request, quorum=quorum, mode="broadcast")).chunk_contributors
+        request = replace(request, quorum=quorum, deadline_seconds=deadline, mode="broadcast")
+        (served,) = self._run(request).chunk_contributors
         return [index for index, name in enumerate(self._names) if name in served]
+
+    def leave_out(self, client: int, cause: str) -> None:
+        """From another thread: the running round, if there is one, goes on without this client."""
+        self._agent.leave_out(client_name(client), cause)
 
     def close(self) -> None:
         """End the job. Each client's loop then ends."""

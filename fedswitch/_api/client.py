@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
-from fedswitch._api.structure import Structure
+from fedswitch._api.structure import Structure, as_weight
 from fedswitch._errors import InputError
 from fedswitch._wire.addresses import client_name, parse_address
 from fedswitch._wire.sizes import MAX_CLIENTS, UDP_PORT
 from fedswitch.hosts import _round
 from fedswitch.hosts._client import ClientOptions
 from fedswitch.hosts._client_agent import ClientAgent
-from fedswitch.hosts._quantise import check_weight
 from fedswitch.hosts._timeout import DEFAULT_TIMEOUT_SECONDS, check_timeout
 from fedswitch.hosts._tls import Tls
 
@@ -28,7 +27,10 @@ class Task:
 
 
 class Client:
-    """Joins at its creation. Iterating gives each task, and ends when the server ends the job."""
+    """Iterating gives each task, and ends when the server ends the job.
+
+    It joins in the background, so a refusal or an absent server is raised by the first `next`.
+    """
 
     def __init__(
         self,
@@ -58,13 +60,18 @@ class Client:
         if task.settings.keys() != {"model", "update", "own"}:
             self._unanswered = task
             raise self._decline(InputError("`fedswitch server` needs `fedswitch client`"))
-        self._unanswered = task if task.settings["update"] else None
-        sent = task.settings["model"]
+        sent, wants_update = task.settings["model"], bool(task.settings["update"])
+        if wants_update:
+            self._unanswered = task
+        else:
+            # The caller may leave at once, and the server has yet to hear that the model is here.
+            self._agent.wait_until_held(task, quietly=True)
+        try:
+            model = sent and Structure.from_json(sent).from_bytes(task.model)
+        except InputError as error:
+            raise self._decline(error) from None
         return Task(
-            round=task.round,
-            model=sent and Structure.from_json(sent).from_bytes(task.model),
-            settings=task.settings["own"],
-            wants_update=self._unanswered is not None,
+            round=task.round, model=model, settings=task.settings["own"], wants_update=wants_update
         )
 
     def upload(self, update: Any, weight: float = 1.0) -> bool:
@@ -77,7 +84,7 @@ class Client:
         if task is None:
             raise InputError("no task is waiting for an update: take one with next(client)")
         try:
-            check_weight(weight)
+            weight = as_weight(weight)
             values = Structure.from_json(task.settings["update"]).flatten(update)
         except InputError as error:
             raise self._decline(error) from None
@@ -87,6 +94,7 @@ class Client:
         return self._agent.wait_until_held(task)
 
     def close(self) -> None:
+        """Leave the job. A loop that is waiting in another thread ends."""
         if not self._closed:
             self._closed, self._unanswered = True, None
             self._agent.close()

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedswitch._errors import InputError
-from fedswitch.hosts._quantise import MAX_MAGNITUDE, MAX_TENSORS
+from fedswitch.hosts._quantise import MAX_MAGNITUDE, MAX_TENSORS, check_weight
 
 _NARROW = ("bool", "int8", "uint8", "int16", "uint16", "float16", "bfloat16", "float32")
 _DTYPES = (*_NARROW, "int32", "uint32", "int64", "uint64", "float64")
+_KINDS = {"array": "one array", "list": "a list", "tuple": "a tuple", "dict": "a dict"}
 _BFLOAT16_MAX = (2 - 2**-7) * 2.0**127
 
 
@@ -43,7 +44,7 @@ class Structure:
     @classmethod
     def of(cls, update: Any) -> "Structure":
         container, items = _items(update)
-        tensors = tuple(_describe(name, value) for name, value in items.items())
+        tensors = tuple(_describe(container, name, value) for name, value in items.items())
         return cls(container, tensors, tuple(map(_is_torch, items.values())))
 
     @classmethod
@@ -59,12 +60,14 @@ class Structure:
 
     @property
     def sizes(self) -> list[int]:
-        return [tensor.size for tensor in self.tensors]
+        """A round needs a value to carry, so an update with none is sent as one zero."""
+        sizes = [tensor.size for tensor in self.tensors]
+        return sizes if any(sizes) else [1]
 
     def flatten(self, update: Any) -> NDArray[Any]:
         """Refuses an update of another structure, or with values that cannot be averaged."""
         narrow = all(tensor.dtype in _NARROW for tensor in self.tensors)
-        values = np.empty(sum(self.sizes), np.float32 if narrow else np.float64)
+        values = np.zeros(sum(self.sizes), np.float32 if narrow else np.float64)
         for tensor, array, part in zip(
             self.tensors, self._arrays(update), self._split(values), strict=True
         ):
@@ -72,7 +75,7 @@ class Structure:
             for extreme in (part.min(initial=0), part.max(initial=0)):
                 if not abs(float(extreme)) <= MAX_MAGNITUDE:
                     raise InputError(
-                        f"{self._label(tensor.name)} holds {extreme}: "
+                        f"{_label(self.container, tensor.name)} holds {extreme}: "
                         f"values must be finite and within ±{MAX_MAGNITUDE:g}"
                     )
         return values
@@ -96,22 +99,19 @@ class Structure:
         return self._assemble(arrays)
 
     def _split(self, values: NDArray[Any]) -> list[NDArray[Any]]:
-        return np.split(values, np.cumsum(self.sizes)[:-1])
-
-    def _label(self, name: str | int) -> str:
-        return "the array" if self.container == "array" else f"tensor {name!r}"
+        return np.split(values, np.cumsum([tensor.size for tensor in self.tensors]))[:-1]
 
     def _arrays(self, update: Any) -> list[NDArray[Any]]:
         container, items = _items(update)
         if container != self.container and {container, self.container} != {"list", "tuple"}:
-            raise InputError(f"the update is of the kind {container}, not {self.container}")
+            raise InputError(f"the update is {_KINDS[container]}, not {_KINDS[self.container]}")
         if extra := items.keys() - {tensor.name for tensor in self.tensors}:
-            raise InputError(f"{self._label(min(extra, key=str))} is not expected")
+            raise InputError(f"{_label(container, min(extra, key=str))} is not expected")
         for expected in self.tensors:
-            label = self._label(expected.name)
+            label = _label(container, expected.name)
             if expected.name not in items:
                 raise InputError(f"{label} is missing")
-            given = _describe(expected.name, items[expected.name])
+            given = _describe(container, expected.name, items[expected.name])
             if given.shape != expected.shape:
                 raise InputError(f"{label} has shape {given.shape}, not {expected.shape}")
             if given.dtype != expected.dtype:
@@ -128,6 +128,20 @@ class Structure:
         if self.container == "dict":
             return values
         return (tuple if self.container == "tuple" else list)(values.values())
+
+
+def as_weight(weight: Any) -> float:
+    """Callers count samples in NumPy's and PyTorch's scalars too."""
+    try:
+        number = float(weight)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"a weight must be a number, not {weight!r}") from None
+    check_weight(number)
+    return number
+
+
+def _label(container: str, name: str | int) -> str:
+    return "the array" if container == "array" else f"tensor {name!r}"
 
 
 def _items(update: Any) -> tuple[str, Mapping[Any, Any]]:
@@ -147,19 +161,25 @@ def _is_torch(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
-def _describe(name: Any, value: Any) -> Tensor:
+def _describe(container: str, name: Any, value: Any) -> Tensor:
     if not isinstance(name, str | int):
         raise InputError(f"a tensor's name must be text or a whole number, not {name!r}")
+    label = _label(container, name)
     if _is_torch(value):
         dense = str(value.layout) == "torch.strided"
         dtype = str(value.dtype if dense else value.layout).removeprefix("torch.")
+    elif isinstance(value, np.ma.MaskedArray):
+        raise InputError(f"{label} has a mask, which an average would ignore")
     elif isinstance(value, np.ndarray | np.generic | int | float):
         value = np.asarray(value)
         dtype = value.dtype.name
     else:
-        raise InputError(f"tensor {name!r} is a {type(value).__name__}, not an array or a number")
+        raise InputError(
+            f"{label} is of type {type(value).__name__}: give an array, a number, "
+            "a flat list or dict of them, or a module's state_dict()"
+        )
     if dtype not in _DTYPES or (dtype == "bfloat16" and not _is_torch(value)):
-        raise InputError(f"tensor {name!r} is {dtype}, which cannot be averaged")
+        raise InputError(f"{label} is {dtype}, which cannot be averaged")
     return Tensor(name, tuple(value.shape), dtype)
 
 

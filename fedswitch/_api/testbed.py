@@ -2,10 +2,10 @@
 
 import contextlib
 import os
+import statistics
 import subprocess
 import tempfile
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from fedswitch._api.result import Result, result_of
-from fedswitch._api.structure import Structure
+from fedswitch._api.structure import Structure, as_weight
 from fedswitch._errors import InputError
-from fedswitch.hosts._quantise import check_weight
 from fedswitch.hosts._round import RoundRequest, RunRound, Task, Update
 from fedswitch.hosts._timeout import DEFAULT_TIMEOUT_SECONDS, check_timeout
 from fedswitch.testbed._fabric import open_fabric
@@ -44,7 +43,7 @@ class _StoredUpdate:
 class Testbed:
     """Up from its creation until `close`, or the end of its `with` block.
 
-    The arguments are those of `fedswitch aggregate`, and so are the mode's own options.
+    Each argument, and each option of the mode, means what its flag of `fedswitch aggregate` does.
     """
 
     # Tells pytest that users' imports of this class are not tests.
@@ -116,6 +115,8 @@ class Testbed:
         An update whose structure is not that of most is refused, and the round goes on.
         """
         self._check_open()
+        if isinstance(updates, Mapping):
+            raise InputError("give a list of updates, one for each client, not a dict")
         weights = [1.0] * len(updates) if weights is None else weights
         if len(updates) > len(self.clients) or len(weights) != len(updates):
             raise InputError(
@@ -130,8 +131,8 @@ class Testbed:
         structure = _most_common([update for update, _ in given.values()])
         for name, (update, weight) in given.items():
             try:
-                check_weight(weight)
-                np.savez(self._workers[name].path, values=structure.flatten(update), weight=weight)
+                values = structure.flatten(update)
+                np.savez(self._workers[name].path, values=values, weight=as_weight(weight))
             except InputError as error:
                 np.savez(self._workers[name].path, refusal=str(error))
         outcome = self._rounds()(RoundRequest(list(given), structure.sizes, quorum=quorum))
@@ -185,5 +186,6 @@ def _most_common(updates: Sequence[Any]) -> Structure:
             refusal = error
     if not structures:
         raise refusal
-    votes = Counter(frozenset(structure.tensors) for structure in structures)
-    return max(structures, key=lambda structure: votes[frozenset(structure.tensors)])
+    # Neither a dict's order nor the choice between list and tuple makes a difference.
+    keys = [(own.container.replace("tuple", "list"), frozenset(own.tensors)) for own in structures]
+    return structures[keys.index(statistics.mode(keys))]

@@ -1,0 +1,176 @@
+"""One rank of a job. It trains twins, one on gloo's all-reduce and one on the hook.
+
+python rank.py FOLDER RANK RANKS SERVER [multicast]
+"""
+
+import contextlib
+import copy
+import json
+import sys
+from pathlib import Path
+
+import torch
+from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from fedswitch import ddp
+
+FOLDER, RANK, RANKS, SERVER = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
+MULTICAST = sys.argv[5:] == ["multicast"]
+
+
+def mlp(dtype=torch.float32):
+    return nn.Sequential(nn.Linear(8, 40), nn.Tanh(), nn.Linear(40, 40), nn.Linear(40, 3)).to(dtype)
+
+
+def inputs(dtype=torch.float32):
+    return torch.randn(5, 8, dtype=dtype)
+
+
+def gradients(model):
+    return [weight.grad.to_dense() for weight in model.parameters() if weight.grad is not None]
+
+
+def gap(ours, gloo):
+    """The largest difference in any gradient, relative to that gradient's largest value."""
+    pairs = zip(gradients(ours), gradients(gloo), strict=True)
+    return max(float((a - b).abs().max() / b.abs().max().clamp(min=1e-30)) for a, b in pairs)
+
+
+@contextlib.contextmanager
+def twins(module, **options):
+    ours, gloo = (DistributedDataParallel(copy.deepcopy(module), **options) for _ in range(2))
+    with ddp.register(ours, SERVER, multicast=MULTICAST, token="secret"):
+        yield ours, gloo
+
+
+def compare(module, draw=inputs, steps=2, **options):
+    gaps = []
+    with twins(module, **options) as pair:
+        for _ in range(steps):
+            batch = draw()
+            for model in pair:
+                model.zero_grad()
+                model(batch).abs().square().sum().backward()
+            gaps.append(gap(*pair))
+        logged = pair[0]._get_ddp_logging_data()
+        return {
+            "gap": max(gaps),
+            "rebuilt": logged.get("rebuilt_bucket_sizes", ""),
+            "last": [gradient.abs().double().sum().item() for gradient in gradients(pair[0])],
+        }
+
+
+class Branches(nn.Module):
+    """Only rank 1 uses one branch, and nobody uses another."""
+
+    def __init__(self):
+        super().__init__()
+        self.common, self.rare, self.unused = mlp(), mlp(), mlp()
+
+    def forward(self, x):
+        return self.common(x) + (self.rare(x) if RANK == 1 else 0)
+
+
+class Scales(nn.Module):
+    """One bucket, with gradients 24 orders of magnitude apart."""
+
+    def __init__(self):
+        super().__init__()
+        self.large, self.small = nn.Linear(8, 3), nn.Linear(8, 3)
+
+    def forward(self, x):
+        return torch.cat([self.large(x) * 1e6, self.small(x) * 1e-6])
+
+
+def accumulation():
+    with twins(mlp()) as pair:
+        batches = inputs(), inputs()
+        for model in pair:
+            with model.no_sync():
+                model(batches[0]).square().sum().backward()
+            model(batches[1]).square().sum().backward()
+        return {"gap": gap(*pair)}
+
+
+def uneven_inputs():
+    batches = [inputs() for _ in range(1 + RANK)]
+    with twins(mlp()) as pair:
+        for model in pair:
+            optimiser = torch.optim.SGD(model.parameters(), 0.01)
+            with model.join():
+                for batch in batches:
+                    optimiser.zero_grad()
+                    model(batch).square().sum().backward()
+                    optimiser.step()
+        return {"gap": gap(*pair)}
+
+
+def scaler():
+    """Rank 0 overflows in step 1, rank 1 in step 2, and rank 1 has a NaN in step 3."""
+    factors = {(1, 0): torch.inf, (2, 1): -torch.inf, (3, 1): torch.nan}
+    batches, scales = [inputs() for _ in range(5)], []
+    with twins(mlp()) as pair:
+        for model in pair:
+            optimiser = torch.optim.SGD(model.parameters(), 0.01)
+            scaling = torch.amp.GradScaler("cpu", init_scale=1024)
+            scales.append([])
+            for step, batch in enumerate(batches):
+                optimiser.zero_grad()
+                loss = model(batch).square().sum() * factors.get((step, RANK), 1)
+                scaling.scale(loss).backward()
+                scaling.step(optimiser)
+                scaling.update()
+                scales[-1].append(scaling.get_scale())
+        return {"gap": gap(*pair), "scales": scales}
+
+
+def absent(rank):
+    model, error = DistributedDataParallel(mlp()), None
+    with ddp.register(model, SERVER, timeout=5):
+        loss = model(inputs()).sum()
+        if rank != RANK:
+            try:
+                loss.backward()
+            except RuntimeError as raised:
+                error = str(raised)
+        distributed.barrier()
+    return error
+
+
+CASES = {
+    "buckets": lambda: compare(mlp(), steps=3, bucket_cap_mb=0.0005),
+    "views": lambda: compare(mlp(), gradient_as_bucket_view=True, bucket_cap_mb=0.0005),
+    "static": lambda: compare(mlp(), steps=3, static_graph=True),
+    "unused": lambda: compare(Branches(), find_unused_parameters=True),
+    "scales": lambda: compare(Scales()),
+    "sparse": lambda: compare(
+        nn.Sequential(nn.Embedding(9, 8, sparse=True), mlp()), lambda: torch.randint(9, (5,))
+    ),
+    "channels_last": lambda: compare(
+        nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last), lambda: torch.randn(2, 3, 5, 5)
+    ),
+    "float64": lambda: compare(mlp(torch.float64), lambda: inputs(torch.float64)),
+    "float16": lambda: compare(mlp(torch.float16), lambda: inputs(torch.float16)),
+    "bfloat16": lambda: compare(mlp(torch.bfloat16), lambda: inputs(torch.bfloat16)),
+    "accumulation": accumulation,
+    "uneven": uneven_inputs,
+    "scaler": scaler,
+    "absent peer": lambda: absent(2),
+    "absent root": lambda: absent(0),
+}
+
+if __name__ == "__main__":
+    store = f"file://{FOLDER}/store"
+    distributed.init_process_group("gloo", init_method=store, rank=RANK, world_size=RANKS)
+    torch.manual_seed(RANK)
+    results = {}
+    for name in ["buckets"] if MULTICAST else CASES:
+        results[name] = CASES[name]()
+        distributed.barrier()
+    # Never closed: the end of the process must do that.
+    last = DistributedDataParallel(mlp())
+    ddp.register(last, SERVER, multicast=MULTICAST)
+    last(inputs()).sum().backward()
+    (FOLDER / f"{RANK}.json").write_text(json.dumps(results))
+    distributed.destroy_process_group()

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from click.core import ParameterSource
 from fedswitch._errors import InputError
 from fedswitch.hosts.training._spec import (
     DEFAULT_LOCAL_ACCURACY,
+    LEARNING_RATES,
     MODELS,
     SOLVERS,
     SPLITS,
@@ -25,7 +26,8 @@ data_option = click.option(
     "--data",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     metavar="DIR",
-    help="A folder of IDX files, such as MNIST's. Without it, scikit-learn's digits.",
+    help="A folder of IDX files, such as MNIST's, or of CIFAR-10's binary files. "
+    "Without it, scikit-learn's digits.",
 )
 checkpoint_option = click.option(
     "--checkpoint",
@@ -45,7 +47,7 @@ _OPTIONS = {
     **{
         field: _spec_option(field, kind, text)
         for field, kind, text in (
-            ("model", click.Choice(MODELS), "A linear SVM, or an MLP with one hidden layer."),
+            ("model", click.Choice(MODELS), "A linear SVM, a small MLP, or a CNN in PyTorch."),
             ("split", click.Choice(SPLITS), "Whether clients get the same mix of labels."),
             ("rounds", int, "How many times the clients' updates are averaged."),
             (
@@ -60,7 +62,11 @@ _OPTIONS = {
                 f"Without it, --local-epochs for fedavg and {DEFAULT_LOCAL_ACCURACY} for dane.",
             ),
             ("local_epochs", int, "A client's passes over its samples in a round."),
-            ("learning_rate", float, "The clients' step size."),
+            (
+                "learning_rate",
+                float,
+                f"The clients' step size. For cnn the default is {LEARNING_RATES['cnn']}.",
+            ),
             ("batch_size", int, "Samples in a step."),
             ("clients_per_round", int, "Draw this many clients a round. Without it, all."),
             ("seed", int, "Fixes every random choice."),
@@ -78,6 +84,8 @@ def training_options(
     def with_spec(*args: Any, **options: Any) -> None:
         names = [field.name for field in fields(TrainingSpec) if field.name in options]
         spec = TrainingSpec(**{name: options.pop(name) for name in names})
+        if not is_given("learning_rate"):
+            spec = replace(spec, learning_rate=LEARNING_RATES[spec.model])
         _refuse_unused(spec)
         command(*args, spec=spec, **options)
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedswitch._errors import InputError
+from fedswitch.hosts.training._cifar import find_cifar, read_cifar
 from fedswitch.hosts.training._idx import describe_shape, find_idx, read_idx
 from fedswitch.hosts.training._random import Stream, generator
 
@@ -29,13 +30,18 @@ class Samples:
         return Samples(self.images[rows], self.labels[rows])
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one image: rows, columns and then any colour channels."""
+        return self.images.shape[1:]
+
+    @property
     def pixels(self) -> int:
-        return math.prod(self.images.shape[1:])
+        return math.prod(self.shape)
 
     def fingerprint(self) -> str:
         """For hosts to compare their data. MNIST and Fashion-MNIST differ only in the checksum."""
         checksum = zlib.crc32(self.labels.tobytes(), zlib.crc32(self.images.ravel().data))
-        shape = describe_shape(self.images.shape[1:])
+        shape = describe_shape(self.shape)
         return f"{len(self):,} images of {shape} with checksum {checksum:08x}"
 
 
@@ -51,9 +57,11 @@ class Dataset:
 
 
 def load_dataset(folder: Path | None) -> Dataset:
-    """The four IDX files in `folder`, or scikit-learn's digits if it is None."""
+    """CIFAR-10's batches or four IDX files in `folder`, or scikit-learn's digits without one."""
     if folder is None:
         return _load_digits()
+    if batches := find_cifar(folder):
+        return Dataset(str(folder), *(Samples(*read_cifar(paths)) for paths in batches))
     train_paths, test_paths = (
         (find_idx(folder, part, "images"), find_idx(folder, part, "labels"))
         for part in ("train", "t10k")

@@ -1,4 +1,4 @@
-"""A client's side of training. It needs only NumPy, so that clients start quickly."""
+"""A client's side of training. Only the CNN needs more than NumPy, so clients start quickly."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Learner:
 
     def __call__(self, task: Task) -> Update:
         orders = Orders(**task.settings)
-        model = make_model(orders.model, self.shard.pixels, orders.classes)
+        model = make_model(orders.model, self.shard.shape, orders.classes)
         solve = self._run_dane if orders.solver == "dane" else self._run_sgd
         with np.errstate(over="ignore", invalid="ignore"):
             values = solve(model, np.frombuffer(task.model, "<f4"), orders)

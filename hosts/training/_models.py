@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fedswitch.hosts.training._spec import check_installed
 
 Floats = NDArray[np.floating[Any]]
 Labels = NDArray[np.uint8]
@@ -15,9 +17,9 @@ Loss = Callable[[Floats, Labels], tuple[Floats, Floats]]
 """From scores and labels to each sample's loss, and its derivative by the scores."""
 
 _HIDDEN_UNITS = 100
-_WEIGHT_DECAY = 1e-4
-# It sets the scale of the learning rate. At this length one rate suits both models.
-_FEATURE_NORM = 4.0
+WEIGHT_DECAY = 1e-4
+# It sets the scale of the learning rate. At this length one rate suits both dense models.
+FEATURE_NORM = 4.0
 
 
 def features(images: NDArray[np.uint8]) -> NDArray[np.float32]:
@@ -29,12 +31,29 @@ def features(images: NDArray[np.uint8]) -> NDArray[np.float32]:
     rows = images.reshape(len(images), -1).astype(np.float32)
     rows -= rows.mean(axis=1, keepdims=True)
     # Only a blank image has a length near zero: one grey level in one pixel gives over 0.7.
-    rows *= _FEATURE_NORM / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 0.5)
+    rows *= FEATURE_NORM / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 0.5)
     return rows
 
 
+class Model(Protocol):
+    """`inputs` are rows of `features`."""
+
+    @property
+    def tensor_sizes(self) -> list[int]: ...
+
+    def initial_parameters(self, rng: np.random.Generator) -> NDArray[np.float32]: ...
+
+    def scores(self, parameters: Floats, inputs: Floats) -> Floats: ...
+
+    def objective(self, parameters: Floats, inputs: Floats, labels: Labels) -> float:
+        """The mean loss plus the L2 penalty on the weights."""
+
+    def gradient(self, parameters: Floats, inputs: Floats, labels: Labels) -> Floats:
+        """The gradient of `objective`, in the precision of `parameters`."""
+
+
 @dataclass(frozen=True)
-class Model:
+class Dense:
     """Dense layers with ReLU between them. Each layer's weights are followed by its biases."""
 
     widths: tuple[int, ...]
@@ -48,20 +67,18 @@ class Model:
         parameters = np.zeros(sum(self.tensor_sizes), np.float32)
         # Hidden units must start out different. The last layer can start at zero.
         for weights, _ in self._layers(parameters)[:-1]:
-            weights[:] = rng.normal(0, math.sqrt(2) / _FEATURE_NORM, weights.shape)
+            weights[:] = rng.normal(0, math.sqrt(2) / FEATURE_NORM, weights.shape)
         return parameters
 
     def scores(self, parameters: Floats, inputs: Floats) -> Floats:
         return _activations(self._layers(parameters), inputs)[-1]
 
     def objective(self, parameters: Floats, inputs: Floats, labels: Labels) -> float:
-        """The mean loss plus the L2 penalty on the weights."""
         losses, _ = self.loss(self.scores(parameters, inputs), labels)
         squares = sum(float(np.vdot(weights, weights)) for weights, _ in self._layers(parameters))
-        return float(losses.mean()) + _WEIGHT_DECAY / 2 * squares
+        return float(losses.mean()) + WEIGHT_DECAY / 2 * squares
 
     def gradient(self, parameters: Floats, inputs: Floats, labels: Labels) -> Floats:
-        """The gradient of `objective`, in the precision of `parameters`."""
         layers = self._layers(parameters)
         activations = _activations(layers, inputs)
         slope = self.loss(activations[-1], labels)[1] / len(labels)
@@ -69,7 +86,7 @@ class Model:
         for depth, (by_weights, by_biases) in reversed(list(enumerate(self._layers(gradient)))):
             weights, below = layers[depth][0], activations[depth]
             np.matmul(below.T, slope, out=by_weights)
-            by_weights += _WEIGHT_DECAY * weights
+            by_weights += WEIGHT_DECAY * weights
             by_biases[:] = slope.sum(axis=0)
             if depth:
                 slope = (slope @ weights.T) * (below > 0)
@@ -85,9 +102,15 @@ class Model:
         return layers
 
 
-def make_model(name: str, pixels: int, classes: int) -> Model:
-    hidden, loss = _MODELS[name]
-    return Model((pixels, *hidden, classes), loss)
+def make_model(name: str, shape: tuple[int, ...], classes: int) -> Model:
+    """`shape` is that of one image."""
+    if name == "cnn":
+        check_installed(name)
+        from fedswitch.hosts.training._cnn import Cnn
+
+        return Cnn(shape, classes)
+    hidden, loss = _DENSE[name]
+    return Dense((int(np.prod(shape)), *hidden, classes), loss)
 
 
 def _activations(layers: list[tuple[Floats, Floats]], inputs: Floats) -> list[Floats]:
@@ -118,7 +141,7 @@ def _cross_entropy(scores: Floats, labels: Labels) -> tuple[Floats, Floats]:
     return -log_probabilities[right], slope
 
 
-_MODELS: dict[str, tuple[tuple[int, ...], Loss]] = {
+_DENSE: dict[str, tuple[tuple[int, ...], Loss]] = {
     "svm": ((), _hinge),
     "mlp": ((_HIDDEN_UNITS,), _cross_entropy),
 }

@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 from fedswitch._errors import InputError
 
-MODELS = ("svm", "mlp")
+LEARNING_RATES = {"svm": 0.3, "mlp": 0.3, "cnn": 0.05}
+"""Each model, and the rate that the command line gives it by default."""
+MODELS = tuple(LEARNING_RATES)
 SPLITS = ("even", "skewed")
 SOLVERS = ("fedavg", "dane")
 DEFAULT_LOCAL_ACCURACY = 0.5
@@ -18,7 +21,7 @@ class TrainingSpec:
     split: str = "even"
     rounds: int = 20
     local_epochs: int = 2
-    learning_rate: float = 0.3
+    learning_rate: float = LEARNING_RATES[model]
     batch_size: int = 16
     seed: int = 0
     clients_per_round: int | None = None
@@ -41,6 +44,7 @@ class TrainingSpec:
         if self.seed < 0:
             raise InputError(f"the seed must be at least 0, not {self.seed}")
         _check_local_accuracy(self.local_accuracy)
+        check_installed(self.model)
 
     def local_work(self, accuracy: float | None, iterations: int | None) -> tuple[float, int]:
         """The accuracy at which a client stops early (0 for never), and its most passes.
@@ -60,6 +64,11 @@ class TrainingSpec:
             # SGD has no gradient to test, so it takes the OCA paper's bound, with its constant.
             iterations = math.ceil(-4 * math.log2(accuracy))
         return 0.0, iterations or self.local_epochs
+
+
+def check_installed(model: str) -> None:
+    if model == "cnn" and not find_spec("torch"):
+        raise InputError("--model cnn needs PyTorch, which is not installed: pip install torch")
 
 
 def _check_local_accuracy(value: float | None) -> None:

@@ -1,0 +1,83 @@
+"""The datagrams of asynchronous SGD: the usual tag, a body, and a CRC-32 of both.
+
+Switches forward these kinds as ordinary IPv4. Each packet's first three fields are the tag's
+round, chunk and token.
+"""
+
+import struct
+import zlib
+from typing import NamedTuple
+
+from fedswitch._wire.numpy_driver import TAG
+from fedswitch._wire.sizes import DEFAULT_JOB, FORMAT_VERSION
+
+PIECE_BYTES = 1400
+# Ethernet, IPv4 and UDP.
+FRAME_HEADER_BYTES = 42
+MAX_ACKNOWLEDGED = PIECE_BYTES // 4
+
+_PIECE, _ACK, _BEAT = 48, 49, 50
+_WORD = struct.Struct(">I")
+
+
+class Piece(NamedTuple):
+    serial: int
+    """The message's number among those from this sender to this receiver."""
+    place: int
+    token: int
+    total: int
+    data: bytes
+
+
+class Ack(NamedTuple):
+    serial: int
+    first_missing: int
+    token: int
+    places: tuple[int, ...]
+    """The pieces that arrived since the last acknowledgement. The token is the last one's."""
+
+
+class Beat(NamedTuple):
+    """A sign of life. To a worker nearer the pivot, it also asks to be that worker's child."""
+
+    moves: int
+    """How often the sender has changed its parent."""
+    reach: int
+    """The workers in the sender's subtree."""
+
+
+Packet = Piece | Ack | Beat
+
+
+def encode_packet(packet: Packet, incarnation: int) -> bytes:
+    match packet:
+        case Piece(number, chunk, token, total, data):
+            kind, body = _PIECE, _WORD.pack(total) + data
+        case Ack(number, chunk, token, places):
+            kind, body = _ACK, struct.pack(f">{len(places)}I", *places)
+        case Beat(number, chunk):
+            kind, token, body = _BEAT, 0, b""
+    tag = TAG.pack(FORMAT_VERSION, kind, DEFAULT_JOB, incarnation, number, chunk, 0, 0, 0, token)
+    return tag + body + _WORD.pack(zlib.crc32(tag + body))
+
+
+def decode_packet(datagram: bytes, incarnation: int) -> Packet | None:
+    """None for anything but a whole packet of this run."""
+    content, crc = datagram[: -_WORD.size], datagram[-_WORD.size :]
+    if len(content) < TAG.size or crc != _WORD.pack(zlib.crc32(content)):
+        return None
+    version, kind, _, run, number, chunk, *_, token = TAG.unpack_from(content)
+    body = content[TAG.size :]
+    if (version, run) != (FORMAT_VERSION, incarnation):
+        return None
+    if kind == _PIECE and len(body) > _WORD.size:
+        return Piece(number, chunk, token, _WORD.unpack_from(body)[0], body[_WORD.size :])
+    if kind == _ACK and body and len(body) % _WORD.size == 0:
+        return Ack(number, chunk, token, struct.unpack(f">{len(body) // _WORD.size}I", body))
+    return Beat(number, chunk) if kind == _BEAT else None
+
+
+def frame_bytes(message_bytes: int) -> int:
+    """What a message takes on a link."""
+    pieces = -(-message_bytes // PIECE_BYTES)
+    return message_bytes + pieces * (FRAME_HEADER_BYTES + TAG.size + 2 * _WORD.size)

@@ -1,0 +1,61 @@
+"""Each method's pivot, tree and time a step, on a network."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedswitch._wire.sgd_messages import sum_bytes
+from fedswitch._wire.sgd_packets import frame_bytes
+from fedswitch.hosts._round import check_client_count
+from fedswitch.hosts._sgd import timing
+from fedswitch.hosts._sgd.layout import Layout, best_layout
+from fedswitch.hosts._sgd.timing import Seconds
+from fedswitch.topologies._network import Network
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    method: str
+    gradients: int
+    """The paper's S. Minibatch SGD takes one from each worker instead."""
+    compute_seconds: Mapping[str, float]
+    layout: Layout
+    step_seconds: float
+    """If no message waits for the one before it."""
+    equilibrium_seconds: float
+    """t* over this layout's round trips."""
+    useful: tuple[str, ...]
+    """The workers worth using. Only Fragile SGD can do without any."""
+
+
+def forecast(
+    network: Network,
+    method: str,
+    compute_seconds: Sequence[float],
+    gradients: int,
+    parameters: int,
+    weights: Sequence[float] | None = None,
+) -> Forecast:
+    """Sequences follow the network's clients. `weights` are the sizes of their data."""
+    workers = network.clients
+    check_client_count(len(workers))
+    compute = np.array(compute_seconds, np.float64)
+    costs: dict[str, Callable[[Seconds], float]] = {
+        "fragile": lambda trips: timing.equilibrium_time(gradients, compute, trips),
+        "amelie": lambda trips: float(trips.max()),
+        "minibatch": lambda trips: timing.minibatch_step(compute, trips),
+    }
+    layout = best_layout(network, compute, frame_bytes(sum_bytes(parameters)), costs[method])
+    trips, useful = layout.round_trips, workers
+    if method == "fragile":
+        step = timing.fragile_step(gradients, compute, trips)
+        chosen = timing.worth_using(gradients, compute, trips)
+        useful = tuple(name for name, worth in zip(workers, chosen, strict=True) if worth)
+    elif method == "amelie":
+        shares = np.ones(len(workers)) if weights is None else np.array(weights, np.float64)
+        step = timing.amelie_step(gradients, compute, (trips + layout.latencies) / 2, shares)
+    else:
+        step = timing.minibatch_step(compute, trips)
+    seconds = dict(zip(workers, compute.tolist(), strict=True))
+    return Forecast(method, gradients, seconds, layout, step, costs["fragile"](trips), useful)

@@ -1,0 +1,102 @@
+"""Workers running on a fabric, and the steps that they make."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from typing import NamedTuple, Protocol
+
+from fedswitch._errors import InputError, RoundError
+from fedswitch._wire.sgd_messages import Vector
+from fedswitch._wire.sizes import UDP_PORT
+from fedswitch.controller._plan import Plan
+from fedswitch.hosts._sgd.forecast import Forecast
+from fedswitch.hosts._sgd.gradients import Source
+from fedswitch.hosts._sgd.node import Record, Team
+from fedswitch.hosts._sgd.worker import Descent
+from fedswitch.testbed._fabric import Fabric, open_fabric
+from fedswitch.testbed._options import FabricOptions
+from fedswitch.topologies._network import Network
+
+# Workers never rest, and each of their gradients costs this machine about 0.1 ms.
+MAX_GRADIENTS_A_STEP = 1_000_000
+_LEAST_SILENCE_SECONDS = 1.0
+# Each module has `Running(fabric, team, members)`, which is a Running.
+_DRIVERS = {"mininet": "fedswitch.testbed._sgd.on_mininet", "sim": "fedswitch.testbed._sgd.on_sim"}
+
+
+class Member(NamedTuple):
+    name: str
+    source: Source
+    compute_seconds: float
+
+
+class Running(Protocol):
+    def now(self) -> float:
+        """Seconds since the workers started, as in their records."""
+
+    def next_record(self, deadline: float) -> Record | None: ...
+
+    def living(self) -> Sequence[str]: ...
+
+
+class Cluster:
+    def __init__(self, fabric: Fabric, running: Running, plan: Forecast, team: Team) -> None:
+        self.fabric = fabric
+        self._running = running
+        self._plan = plan
+        # A timeout alone would end runs whose steps, or whose repairs, are known to be slow.
+        self._patience = fabric.options.timeout_seconds + 4 * team.silence_seconds
+        self._pivot = plan.layout.pivot
+        self._steps = 0
+
+    def next_step(self) -> Record:
+        """Only a pivot with most of the living workers counts: one cut off steps alone."""
+        deadline = self._running.now() + self._patience
+        while record := self._running.next_record(deadline):
+            if 2 * record.reach > len(self._running.living()):
+                self._pivot = self._plan.layout.ranked[record.pivot]
+                self._steps += 1
+                return record
+        raise RoundError(
+            f"step {self._steps + 1} did not finish within {self._patience:.3g} s: the pivot "
+            f"{self._pivot} was waiting for gradients, or could not reach most of the "
+            f"{len(self._running.living())} workers still running"
+        )
+
+
+@contextmanager
+def open_cluster(
+    network: Network,
+    plan: Forecast,
+    sources: Mapping[str, Source],
+    initial: Vector,
+    learning_rate: float,
+    options: FabricOptions,
+) -> Iterator[Cluster]:
+    """The switches only forward, along the layout's routes. The pivot takes the server's place."""
+    layout = plan.layout
+    _check_work(plan)
+    team = Team(
+        Descent(plan.method, plan.gradients, learning_rate, initial, layout.parent_ranks),
+        tuple((network.hosts[name].ip, UDP_PORT) for name in layout.ranked),
+        random.Random(options.seed).getrandbits(64),
+        max(_LEAST_SILENCE_SECONDS, 4 * float(layout.round_trips.max()), plan.step_seconds),
+    )
+    members = [Member(name, sources[name], plan.compute_seconds[name]) for name in layout.ranked]
+    rooted = replace(network, server=layout.pivot)
+    routes = Plan(layout.next_hop, aggregators=(), flow_hops=0, max_delay_ms=0, psi=0)
+    with open_fabric(rooted, routes, {}, replace(options, agents=False)) as fabric:
+        driver = import_module(_DRIVERS[str(fabric.options.fabric)])
+        yield Cluster(fabric, driver.Running(fabric, team, members), plan, team)
+
+
+def _check_work(plan: Forecast) -> None:
+    work = sum(plan.step_seconds / seconds for seconds in plan.compute_seconds.values())
+    if plan.method != "minibatch" and work > MAX_GRADIENTS_A_STEP:
+        raise InputError(
+            f"in a step of {plan.step_seconds:.3g} s the workers would compute {work:,.0f} "
+            f"gradients, over the testbed's limit of {MAX_GRADIENTS_A_STEP:,}; "
+            "raise the smallest --compute-seconds or lower --gradients"
+        )

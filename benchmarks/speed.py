@@ -1,4 +1,4 @@
-"""`make bench`, or some of it: `make bench ARGS="standard loss"`. docs/benchmarks.md has results."""
+"""`make bench`, or some of it: `make bench ARGS="standard loss"`. See docs/benchmarks.md."""
 
 import importlib.util
 import statistics

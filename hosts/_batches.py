@@ -78,7 +78,7 @@ class _LinuxDatagrams(Datagrams):
     def send(self, sock: socket.socket, datagrams: Sequence[tuple[Address, bytes]]) -> None:
         data, vectors = self._out.data, self._out.vectors
         for address, run in groupby(datagrams, itemgetter(0)):
-            self._out.names[:_NAME_BYTES] = _name_of(address)
+            self._out.names.raw = _name_of(address)
             count = 0
             for _, datagram in run:
                 at, vectors[count].size = count * _SLOT_BYTES, len(datagram)

@@ -36,7 +36,7 @@ class DownloadPass:
         patience_seconds: float,
         insist: bool,
     ) -> None:
-        """`missing` has a bitmap of pieces for each seat. `insist` sends a few pieces many times."""
+        """`missing` has a bitmap of pieces for each seat. `insist` repeats a few pieces."""
         self.deadline = self._progress_at = math.inf
         self._patience_seconds = patience_seconds
         self._round_id = round_id

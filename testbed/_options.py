@@ -18,6 +18,7 @@ class FabricOptions:
     seed: int = 0
     changing_links: bool = False
     """Whether `set_links` will be called."""
+    pcap: Path | None = None
     agents: bool = True
     """Whether the server and clients start with the fabric."""
     timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS

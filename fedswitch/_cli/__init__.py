@@ -10,6 +10,7 @@ from fedswitch._cli import edge, overlay, sgd, slo
 from fedswitch._cli.agents import client, server
 from fedswitch._cli.aggregate import aggregate
 from fedswitch._cli.daemon import controller, status
+from fedswitch._cli.decode import decode
 from fedswitch._cli.doctor import doctor
 from fedswitch._cli.network import plan, topo
 from fedswitch._cli.replay import replay
@@ -25,6 +26,7 @@ cli = click.Group(
         aggregate,
         client,
         controller,
+        decode,
         doctor,
         plan,
         replay,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fedswitch._files import check_writable
 from fedswitch._wire.drivers import DRIVERS
 from fedswitch.hosts._timeout import DEFAULT_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS
 from fedswitch.testbed._available import PAIRS
@@ -28,6 +29,17 @@ def check_seconds(
     if seconds is not None and not 0 < seconds <= MAX_TIMEOUT_SECONDS:
         raise click.BadParameter(f"must be above 0 and at most {MAX_TIMEOUT_SECONDS:g}")
     return seconds
+
+
+def _check_capture(
+    context: click.Context, option: click.Parameter, path: Path | None
+) -> Path | None:
+    # No input has these suffixes, so a slip cannot overwrite one.
+    if path and path.suffix.lower() not in (".pcap", ".pcapng"):
+        raise click.BadParameter("a capture's name must end in .pcapng")
+    if path:
+        check_writable(path)
+    return path and path.resolve()
 
 
 driver_option = click.option(
@@ -62,6 +74,13 @@ _OPTIONS = (
         help="What runs the P4 program." + _BEST,
     ),
     pipeline_option,
+    click.option(
+        "--pcap",
+        type=click.Path(dir_okay=False, path_type=Path),
+        metavar="FILE.pcapng",
+        callback=_check_capture,
+        help="Record every link, for Wireshark or `fedswitch decode`.",
+    ),
     *(
         click.option(f"--{fault}", default=0.0, metavar="P", help=f"Chance that a link {does}.")
         for fault, does in (
@@ -83,7 +102,7 @@ def fabric_options(command: _Command) -> _Command:
     @functools.wraps(command)
     def with_fabric(*args: Any, **given: Any) -> None:
         faults = Faults(**{field.name: given.pop(field.name) for field in fields(Faults)})
-        names = ("fabric", "switch", "pipeline", "driver", "timeout_seconds")
+        names = ("fabric", "switch", "pipeline", "pcap", "driver", "timeout_seconds")
         chosen = {name: given.pop(name) for name in names if name in given}
         command(*args, options=FabricOptions(faults=faults, **chosen), **given)
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from fedswitch._wire.packets import Kind, Packet, RoundId
 from fedswitch._wire.sizes import FORMAT_VERSION, LANES, SET_BYTES
 
-_TAG = struct.Struct(">BBHQIIBBHI")
+TAG = _TAG = struct.Struct(">BBHQIIBBHI")
 _CHUNK_AT = struct.calcsize(">BBHQI")
-_BODY_AT = _TAG.size + SET_BYTES
+_BODY_AT = TAG.size + SET_BYTES
 _ORDER_END = _BODY_AT + 8
 _DATA = np.dtype(
     {
@@ -26,7 +26,7 @@ _BARE_ORDERS = {Kind.GRANT, Kind.REPAIR, Kind.POLL}
 
 class NumpyDriver:
     def encode(self, packet: Packet) -> bytes:
-        head = _TAG.pack(
+        head = TAG.pack(
             FORMAT_VERSION,
             packet.kind,
             *packet.round_id,
@@ -61,15 +61,15 @@ class NumpyDriver:
 
     def decode(self, datagram: bytes) -> Packet | None:
         size = len(datagram)
-        if size < _TAG.size or datagram[0] != FORMAT_VERSION:
+        if size < TAG.size or datagram[0] != FORMAT_VERSION:
             return None
-        _, kind, job, incarnation, number, chunk, attempt, flags, epoch, token = _TAG.unpack_from(
+        _, kind, job, incarnation, number, chunk, attempt, flags, epoch, token = TAG.unpack_from(
             datagram
         )
         tag = (kind, RoundId(job, incarnation, number), chunk, attempt, flags, epoch, token)
         if kind == Kind.ECHO:
-            return Packet(*tag) if size == _TAG.size else None
-        clients = int.from_bytes(datagram[_TAG.size : _BODY_AT], "big")
+            return Packet(*tag) if size == TAG.size else None
+        clients = int.from_bytes(datagram[TAG.size : _BODY_AT], "big")
         body = int.from_bytes(datagram[_BODY_AT:_ORDER_END], "big")
         rest = datagram[_ORDER_END:]
         if kind == Kind.DATA:

@@ -79,7 +79,7 @@ class Episode:
         rng, everyone = self._rng, self._world.network.clients
         clients = rng.sample(everyone, rng.choice([len(everyone), rng.randint(1, len(everyone))]))
         sizes = [rng.randint(1, 2 * LANES) for _ in range(rng.choice([1, 1, 2, 3, 8]))]
-        if rng.random() < 0.001:
+        if rng.random() < 0.0003:
             # More chunks than slots.
             clients, sizes = clients[:2], [(SLOTS_PER_JOB + 50) * LANES]
         values = np.random.default_rng(rng.getrandbits(32))
@@ -97,7 +97,8 @@ class Episode:
         rng = self._rng
         chances = [0, 0, 0.01, 0.05]
         return Faults(
-            loss=rng.choice([*chances, 0.02, rng.uniform(0, 0.2), 0.2]),
+            # The heaviest loss takes many times the packets, so it is drawn less often.
+            loss=rng.choices([*chances, 0.02, rng.uniform(0, 0.2), 0.2], [4] * 5 + [2, 1])[0],
             duplicate=rng.choice([*chances, 0.2]),
             reorder=rng.choice([*chances, 0.3]),
             corrupt=rng.choice([0, *chances]),

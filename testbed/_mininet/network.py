@@ -15,6 +15,7 @@ from mininet.node import Switch
 
 from fedswitch._errors import FabricError, InputError
 from fedswitch.controller._entries import SWITCH_MAC
+from fedswitch.testbed._mininet.capture import capture
 from fedswitch.testbed._mininet.delay_line import Wire, carry
 from fedswitch.testbed._mininet.processes import START_SECONDS, Child
 from fedswitch.testbed._mininet.run_folder import run_folder
@@ -25,6 +26,7 @@ from fedswitch.topologies._network import Network
 
 # Each node costs a shell, a terminal and a process of 50 to 100 MB.
 MAX_NODES = 512
+_CAPTURE_SECONDS = 600
 # Hosts send everything to this neighbour, whose address they know, so nothing needs ARP.
 _GATEWAY = "169.254.0.1"
 # IPv6 would announce itself on every link.
@@ -67,6 +69,8 @@ def live_network(network: Network, options: FabricOptions) -> Iterator[LiveNetwo
         live = LiveNetwork(Mininet(controller=None), {}, {}, stack.enter_context(run_folder()))
         _add_nodes(network, live, stack)
         _add_links(network, options, live, stack)
+        if options.pcap:
+            _capture(network, options.pcap, live, stack)
         for number, name in enumerate(network.switches):
             ports = [network.port(name, other) for other in network.neighbours[name]]
             live.switches[name] = SwitchProcess(
@@ -80,6 +84,19 @@ def live_network(network: Network, options: FabricOptions) -> Iterator[LiveNetwo
         for switch in live.switches.values():
             switch.wait_until_listening()
         yield live
+
+
+def _capture(network: Network, path: Path, live: LiveNetwork, stack: ExitStack) -> None:
+    from fedswitch.testbed._capture import link_name
+
+    ends = {
+        link_name(link): (live.nodes[link.a].pid, interface(link.port_a)) for link in network.links
+    }
+    child = Child("the capture", capture, path, ends)
+    stack.callback(child.stop)
+    child.receive()
+    stack.callback(child.receive, _CAPTURE_SECONDS)
+    stack.callback(child.pipe.send, None)
 
 
 def _add_nodes(network: Network, live: LiveNetwork, stack: ExitStack) -> None:

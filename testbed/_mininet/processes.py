@@ -102,7 +102,7 @@ class Child:
 
 def _main(pipe: Connection, target: Callable[..., None], arguments: tuple[object, ...]) -> None:
     # Ctrl-C is for the parent, which then stops the children in order.
-    os.setsid()
+    os.setpgid(0, 0)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         target(pipe, *arguments)

@@ -4,6 +4,7 @@ import itertools
 import random
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 from fedswitch._errors import InputError
@@ -109,4 +110,16 @@ class SimFabric:
 def start(
     network: Network, plan: Plan, workers: Mapping[str, Worker], options: FabricOptions
 ) -> Iterator[SimFabric]:
-    yield SimFabric(network, plan, workers, options)
+    fabric = SimFabric(network, plan, workers, options)
+    if not options.pcap:
+        yield fabric
+        return
+    from fedswitch.testbed._capture import capturing, link_name
+
+    def tap(name: str, frame: bytes) -> None:
+        record(name, fabric.clock.now, frame)
+
+    with capturing(options.pcap) as record:
+        for (sender, receiver), wire in fabric.live.wires.items():
+            wire.tap = partial(tap, link_name(network.neighbours[sender][receiver]))
+        yield fabric

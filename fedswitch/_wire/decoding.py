@@ -1,0 +1,48 @@
+"""Reads our packets out of a capture."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from scapy.error import Scapy_Exception
+from scapy.layers.inet import IP, UDP
+from scapy.utils import PcapReader
+
+from fedswitch._errors import InputError
+from fedswitch._wire.numpy_driver import TAG, NumpyDriver
+from fedswitch._wire.packets import Kind, seats_in
+from fedswitch._wire.sizes import FORMAT_VERSION, LAST_UDP_PORT, UDP_PORT
+
+_TAG_FIELDS = ("job", "incarnation", "round", "chunk", "attempt", "flags", "epoch")
+_KINDS = {kind.value: kind.name.lower() for kind in Kind}
+
+
+def read_capture(path: Path, link: str | None) -> Iterator[dict[str, Any]]:
+    """Each packet with our tag, on any port. `link` keeps those whose link's name contains it."""
+    try:
+        with PcapReader(str(path)) as frames:
+            for frame in frames:
+                name = str(frame.sniffed_on or "")
+                if IP in frame and UDP in frame and (link or "") in name:
+                    ip, udp = frame[IP], frame[UDP]
+                    ours = UDP_PORT <= udp.dport <= LAST_UDP_PORT
+                    if fields := _describe(bytes(udp.payload)[: udp.len - 8], on_our_port=ours):
+                        ends = {"source": ip.src, "destination": ip.dst}
+                        yield {"time": float(frame.time), "link": name, **ends, **fields}
+    except (Scapy_Exception, OSError, EOFError) as error:
+        raise InputError(f"{path}: not a pcap or pcapng file: {error}") from error
+
+
+def _describe(datagram: bytes, *, on_our_port: bool) -> dict[str, Any] | None:
+    if len(datagram) < TAG.size or datagram[0] != FORMAT_VERSION:
+        return {"kind": "damaged"} if on_our_port else None
+    _, kind, *tag = TAG.unpack_from(datagram)
+    fields = dict(zip(_TAG_FIELDS, tag, strict=False))
+    if packet := NumpyDriver().decode(datagram):
+        fields["clients"] = list(seats_in(packet.clients))
+        if kind in (Kind.GRANT, Kind.REPAIR):
+            fields["limit"] = packet.limit
+        return {"kind": _KINDS[kind], **fields}
+    if kind in _KINDS:
+        return {"kind": "damaged", **fields} if on_our_port else None
+    return {"kind": f"kind {kind}", **fields}

@@ -1,0 +1,112 @@
+"""The campaign on sim, and the same kinds of fault done to real processes and links."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fedswitch._errors import FedswitchError
+from fedswitch.controller._entries import Job
+from fedswitch.controller._online import OnlineController, load_config
+from fedswitch.controller._reconfigure import reconfigure
+from fedswitch.hosts._npy import FixedUpdate
+from fedswitch.hosts._round import RoundRequest, Update
+from fedswitch.testbed._campaign.audit import Violation, check_result
+from fedswitch.testbed._campaign.episode import KINDS, Episode
+from fedswitch.testbed._fabric import open_fabric
+from fedswitch.testbed._faults import Faults
+from fedswitch.testbed._options import FabricOptions
+from fedswitch.topologies._load import load_network
+from fedswitch.topologies._options import NetworkOptions
+from fedswitch.topologies._traces import Conditions
+from tests.oracle import assert_exact
+from tests.pairs import ON_BMV2, ON_SIM
+
+NETWORK = load_network("diamond", NetworkOptions(rate_mbps=2))
+SIZE = 60_000
+ROWS = np.random.default_rng(0).normal(size=(4, SIZE))
+UPDATES = dict(zip(NETWORK.clients, map(Update, ROWS), strict=True))
+
+
+def test_a_few_hundred_rounds_of_the_campaign():
+    outcomes = [outcome for seed in range(20) for outcome in Episode(seed).rounds()]
+    assert {outcome.kind for outcome in outcomes} >= set(KINDS)
+    assert {outcome.ending for outcome in outcomes} == {"whole", "partial", "error"}
+
+
+def test_a_seed_replays():
+    assert list(Episode(3).rounds()) == list(Episode(3).rounds())
+
+
+@pytest.mark.p4c
+def test_the_campaign_fails_without_the_disjointness_test(broken_pipeline):
+    with pytest.raises(Violation, match="is not the sum of its set"):
+        [list(Episode(seed, broken_pipeline).rounds()) for seed in range(20)]
+
+
+class Scene:
+    def __init__(self, fabric, controller):
+        self.fabric, self.controller = fabric, controller
+
+    def control(self, *cut):
+        """Cut these links, mend all others, and let the controller react."""
+        failed = frozenset(NETWORK.links.index(NETWORK.neighbours[a][b]) for a, b in cut)
+        conditions = replace(Conditions.of(NETWORK), failed_links=failed)
+        self.fabric.set_links(conditions.delays_ms, failed)
+        plan = self.controller.step(conditions).plan
+        reconfigure(self.fabric.switches, NETWORK, plan, [Job.of_all(NETWORK)])
+
+    def round(self, fault=None, **rules):
+        def midway():
+            self.fabric.switches.sleep(0.2)
+            fault()
+
+        result = self.fabric.round(RoundRequest(NETWORK.clients, [SIZE], **rules), fault and midway)
+        check_result(result, UPDATES)
+        return result
+
+    def whole_round(self, fault=None):
+        assert_exact(self.round(fault, wait_for_lost=True), ROWS)
+
+
+@pytest.fixture(params=[ON_BMV2, ON_SIM], ids="-".join)
+def scene(request):
+    controller = OnlineController(NETWORK, "eager", load_config(None), slots=100)
+    faults = Faults(0.02, 0.02, 0.02, 0.005)
+    options = FabricOptions(*request.param, faults=faults, changing_links=True, timeout_seconds=10)
+    workers = dict(zip(NETWORK.clients, map(FixedUpdate, ROWS), strict=True))
+    plan = controller.step(Conditions.of(NETWORK)).plan
+    with open_fabric(NETWORK, plan, workers, options) as fabric:
+        yield Scene(fabric, controller)
+
+
+def test_rounds_survive_switch_restarts_and_cut_links(scene):
+    for switch in ("s4", "s1"):
+        scene.whole_round(lambda: [scene.fabric.restart_switch(switch), scene.control()])  # noqa: B023
+    scene.whole_round(lambda: scene.control(("s4", "s2")))
+    scene.whole_round(scene.control)
+
+
+def test_dead_clients_and_a_dead_server(scene):
+    fabric = scene.fabric
+    result = scene.round(lambda: fabric.kill("h2"), quorum=2)
+    assert result.left_out == {"h2": "disconnected"}
+    assert "h2" not in result.chunk_contributors[-1]
+    assert scene.round(quorum=2).left_out == {"h2": "did not come back"}
+    fabric.start_client("h2")
+    scene.whole_round()
+
+    # The switches now hold half of round 4. The new server's round 4 must not meet it.
+    with pytest.raises(FedswitchError, match="server"):
+        scene.round(lambda: fabric.kill(NETWORK.server))
+    fabric.start_server()
+    if fabric.options.fabric == "sim":
+        fabric.switches.sleep(1)
+        for name in NETWORK.clients:
+            fabric.start_client(name)
+    for _ in range(3):
+        fabric.round(RoundRequest(NETWORK.clients, (), mode="broadcast"))
+    scene.whole_round()
+
+    result = scene.round(lambda: scene.control(("h4", "s3")), quorum=3)
+    assert "did not deliver" in result.left_out["h4"] or result.left_out["h4"] == "disconnected"

@@ -1,6 +1,6 @@
 """A network as its source states it, and the checks and defaults that every format shares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from itertools import count
@@ -188,10 +188,7 @@ class Draft:
         return Network(self.source, self.switches, self._addressed(), self._wired(), server)
 
     def _addressed(self) -> dict[str, Host]:
-        taken = {address for host in self.hosts.values() for address in (host.ip, host.mac)}
-        ips = (str(ip) for ip in _addresses() if str(ip) not in taken)
-        # The first byte marks a MAC address as locally administered.
-        macs = (mac for ip in _addresses() if (mac := f"02:00:{ip.packed.hex(':')}") not in taken)
+        ips, macs = free_addresses(self.hosts.values())
         return {
             name: Host(name, host.ip or next(ips), host.mac or next(macs))
             for name, host in self.hosts.items()
@@ -218,6 +215,15 @@ class Draft:
             )
             for link in self.links
         )
+
+
+def free_addresses(hosts: Iterable[DraftHost | Host]) -> tuple[Iterator[str], Iterator[str]]:
+    """The IP and MAC addresses that none of these hosts has."""
+    taken = {address for host in hosts for address in (host.ip, host.mac)}
+    ips = (str(ip) for ip in _addresses() if str(ip) not in taken)
+    # The first byte marks a MAC address as locally administered.
+    macs = (mac for ip in _addresses() if (mac := f"02:00:{ip.packed.hex(':')}") not in taken)
+    return ips, macs
 
 
 def _addresses() -> Iterator[IPv4Address]:

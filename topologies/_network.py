@@ -7,6 +7,8 @@ from functools import cached_property
 Position = tuple[float, float]
 """Longitude and latitude, in degrees."""
 
+MAX_EDGE_MEMORY_MB = 1_000_000
+
 
 @dataclass(frozen=True)
 class Switch:
@@ -17,6 +19,9 @@ class Switch:
     address: str | None = None
     """Where a switch that the user runs serves P4Runtime: `host:port` or `unix:PATH`."""
     device_id: int = 1
+    edge_box: bool | None = None
+    """Whether the edge mode puts a box beside it. None leaves that to the mode."""
+    edge_memory_mb: float | None = None
 
 
 @dataclass(frozen=True)
@@ -50,10 +55,13 @@ class Network:
     hosts: Mapping[str, Host]
     links: tuple[Link, ...]
     server: str
+    boxes: tuple[str, ...] = ()
+    """The hosts that are edge boxes. The edge mode adds them."""
 
     @cached_property
     def clients(self) -> tuple[str, ...]:
-        return tuple(name for name in self.hosts if name != self.server)
+        others = {self.server, *self.boxes}
+        return tuple(name for name in self.hosts if name not in others)
 
     @cached_property
     def neighbours(self) -> Mapping[str, Mapping[str, Link]]:

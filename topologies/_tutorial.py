@@ -8,7 +8,7 @@ from ipaddress import IPv4Interface
 from fedswitch._errors import InputError
 from fedswitch.topologies._draft import Draft, DraftHost, DraftLink
 from fedswitch.topologies._names import close_names
-from fedswitch.topologies._network import Switch
+from fedswitch.topologies._network import MAX_EDGE_MEMORY_MB, Switch
 from fedswitch.topologies._quantities import A_DELAY, MS_PER_UNIT, NO_UNIT, parse_quantity
 from fedswitch.topologies._syntax import JsonObject
 
@@ -17,7 +17,10 @@ log = logging.getLogger(__name__)
 # `commands`, `runtime_json`, `cli_input` and `program` are for the tutorials' own runner.
 _TOP_KEYS = ("hosts", "switches", "links", "server")
 _HOST_KEYS = ("ip", "mac", "commands")
-_SWITCH_KEYS = ("programmable", "address", "device_id", "runtime_json", "cli_input", "program")
+_SWITCH_KEYS = (
+    *("programmable", "address", "device_id", "edge_box", "edge_memory_mb"),
+    *("runtime_json", "cli_input", "program"),
+)
 
 _PORT = re.compile(r"(.+)-p(\d{1,9})")
 _ADDRESS = re.compile(r"unix:.+|(?:[\w.-]+|\[[\w:.%]+\]):(?P<port>[0-9]{1,5})")
@@ -100,12 +103,29 @@ class _Reader:
         if not isinstance(programmable, bool):
             raise self._expected(place, "true or false for 'programmable'", programmable)
         address, device_id = fields.get("address"), fields.get("device_id")
+        edge_box, edge_memory_mb = self._edge_box(place, fields)
         return Switch(
             name,
             programmable,
             address=None if address is None else self._address(place, address),
             device_id=1 if device_id is None else self._device_id(place, device_id),
+            edge_box=edge_box,
+            edge_memory_mb=edge_memory_mb,
         )
+
+    def _edge_box(self, place: str, fields: dict[str, object]) -> tuple[bool | None, float | None]:
+        wanted, memory = fields.get("edge_box"), fields.get("edge_memory_mb")
+        if not isinstance(wanted, bool | None):
+            raise self._expected(place, "true or false for 'edge_box'", wanted)
+        what = f"a number from 0 to {MAX_EDGE_MEMORY_MB:,} for 'edge_memory_mb'"
+        megabytes = self._number(place, memory, what, NO_UNIT)
+        if megabytes is None:
+            return wanted, None
+        if not 0 <= megabytes <= MAX_EDGE_MEMORY_MB:
+            raise self._expected(place, what, memory)
+        if wanted is False:
+            raise self.draft.error(place, "it has 'edge_memory_mb', but 'edge_box' is false")
+        return True, megabytes
 
     def _address(self, place: str, value: object) -> str:
         match = _ADDRESS.fullmatch(value.strip()) if isinstance(value, str) else None

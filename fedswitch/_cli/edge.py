@@ -1,8 +1,151 @@
-"""The edge mode's options and commands."""
+"""The edge mode's options, and `edge`, which runs a box."""
 
-from collections.abc import Callable
+import logging
+import re
+import signal
+import threading
+from collections.abc import Callable, Iterable
+from itertools import chain
 
 import click
 
-OPTIONS: dict[str, Callable[[Callable[..., None]], Callable[..., None]]] = {}
-COMMANDS: list[click.Command] = []
+from fedswitch._cli.addresses import ip_and_port
+from fedswitch._cli.fabric_options import check_seconds
+from fedswitch._cli.output import json_option, show
+from fedswitch._errors import InputError
+from fedswitch._wire.addresses import parse_address
+from fedswitch._wire.sizes import MAX_JOB, UDP_PORT
+from fedswitch.hosts._edge import limits
+
+log = logging.getLogger(__name__)
+
+_INDICES = re.compile(r"\s*(\d{1,9})(?:\s*-\s*(\d{1,9}))?\s*", re.ASCII)
+_MEMORY_HELP = "The most that a box's cache and sums may take together."
+_FLUSH_HELP = "The longest that a box holds a chunk back for devices that have yet to send it."
+
+OPTIONS: dict[str, Callable[[Callable[..., None]], Callable[..., None]]] = {
+    "edge_flush": click.option(
+        "--edge-flush",
+        type=float,
+        metavar="SECONDS",
+        callback=check_seconds,
+        help=f"{_FLUSH_HELP}  [default: {limits.DEFAULT_FLUSH_SECONDS:g}]",
+    ),
+    "edge_memory": click.option(
+        "--edge-memory",
+        type=float,
+        metavar="MB",
+        help=f"{_MEMORY_HELP}  [default: {limits.DEFAULT_MEMORY_MB:g}]",
+    ),
+    "edge_boxes": click.option(
+        "--edge-boxes",
+        metavar="A,B",
+        help="The switches that get an edge box, or none.  [default: those with clients]",
+    ),
+}
+
+
+def _boxes(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, Iterable[int] | None]:
+    boxes: dict[str, Iterable[int] | None] = {}
+    for text in texts:
+        address, has_indices, indices = text.partition("=")
+        if address in boxes:
+            raise click.BadParameter(f"{address} is named twice")
+        boxes[address] = chain(*map(_range, indices.split(","))) if has_indices else None
+    return boxes
+
+
+def _range(text: str) -> range:
+    match = _INDICES.fullmatch(text)
+    if not match or not (indices := range(int(match[1]), int(match[2] or match[1]) + 1)):
+        raise click.BadParameter(f"expected clients' indices such as 0-7,12, not {text!r}")
+    return indices
+
+
+boxes_option = click.option(
+    "--edge",
+    "boxes",
+    multiple=True,
+    metavar="IP[:PORT][=0-7,12]",
+    callback=_boxes,
+    help="An edge box, and the clients behind it if not all. Repeat it for each box.",
+)
+
+
+def _upstreams(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[int | None, tuple[str, int]]:
+    upstreams: dict[int | None, tuple[str, int]] = {}
+    for text in texts:
+        number, has_job, address = text.rpartition("=")
+        job = click.IntRange(1, MAX_JOB).convert(number, option, context) if has_job else None
+        if job in upstreams:
+            raise click.BadParameter(f"two serve {f'job {job}' if job else 'every job'}: use JOB=")
+        try:
+            upstreams[job] = parse_address(address, UDP_PORT)
+        except InputError as error:
+            raise click.BadParameter(str(error)) from None
+        if not upstreams[job][1]:
+            raise click.BadParameter("0 is not a port")
+    return upstreams
+
+
+@click.command()
+@click.option(
+    "--listen",
+    default="127.0.0.1",
+    metavar="IP[:PORT]",
+    callback=ip_and_port(limits.BOX_PORT),
+    help=f"Where devices reach this box. The port is {limits.BOX_PORT} unless given.",
+)
+@click.option(
+    "--upstream",
+    "upstreams",
+    multiple=True,
+    default=["127.0.0.1"],
+    metavar="[JOB=]IP[:PORT]",
+    callback=_upstreams,
+    help=f"The server (port {UDP_PORT} unless given), or the box above. Repeat it for each job.",
+)
+@click.option("--memory", default=limits.DEFAULT_MEMORY_MB, metavar="MB", help=_MEMORY_HELP)
+@click.option(
+    "--flush",
+    default=limits.DEFAULT_FLUSH_SECONDS,
+    metavar="SECONDS",
+    callback=check_seconds,
+    help=_FLUSH_HELP,
+)
+@json_option
+def edge(
+    listen: tuple[str, int],
+    upstreams: dict[int | None, tuple[str, int]],
+    memory: float,
+    flush: float,
+    as_json: bool,
+) -> None:
+    """Run an edge box, which caches models and sums uploads, until Ctrl-C or SIGTERM."""
+    from fedswitch.hosts._edge.box import Box, BoxOptions
+    from fedswitch.hosts._node_agent import running
+
+    if not listen[1]:
+        raise InputError("--listen: devices must know the port, so it cannot be 0")
+    if listen in upstreams.values():
+        raise InputError("--upstream: {}:{} is this box itself".format(*listen))
+    for ip, _ in upstreams.values():
+        if listen[0].startswith("127.") and not ip.startswith("127."):
+            raise InputError(f"--listen: {ip} cannot be reached from the address {listen[0]}")
+    box = Box(BoxOptions(upstreams, limits.memory_bytes(memory), flush))
+    stopped = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopped.set())
+    with running(listen, lambda _: box):
+        log.info("Listening on %s:%d with %g MB", *listen, memory)
+        stopped.wait()
+    report = box.report()
+    lines = (f"{name.replace('_', ' ').capitalize() + ':':20}{it:,}" for name, it in report.items())
+    show(as_json, report, "\n".join(lines))
+
+
+COMMANDS: list[click.Command] = [edge]

@@ -19,6 +19,7 @@ from fedswitch._cli.output import json_option, show
 from fedswitch._cli.report import report_option
 from fedswitch._cli.round_options import RoundRules, round_options
 from fedswitch._cli.sgd import algorithm_options
+from fedswitch._cli.slo_options import SloOptions, describe_history, slo_options
 from fedswitch._cli.training_options import checkpoint_option, describe_training, training_options
 from fedswitch.hosts.training._spec import TrainingSpec
 from fedswitch.testbed._options import FabricOptions
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 @training_options
 @checkpoint_option
 @round_options
+@slo_options
 @mode_options
 @fabric_option
 @driver_option
@@ -46,6 +48,7 @@ def train(
     data: Path | None,
     checkpoint: Path | None,
     rules: RoundRules,
+    slo: SloOptions,
     options: FabricOptions,
     report: Path | None,
     as_json: bool,
@@ -57,21 +60,29 @@ def train(
     from fedswitch.hosts.training._data import load_dataset
     from fedswitch.hosts.training._learner import make_learners
     from fedswitch.testbed._fabric import open_fabric
+    from fedswitch.testbed._slo import SloRounds
 
     network, plan = setup.network, setup.plan
     check_client_count(len(network.clients))
     rules.check(spec.clients_per_round or len(network.clients))
+    scheduler = slo.scheduler(network.clients, spec, rules, options.timeout_seconds)
     dataset = load_dataset(data)
-    learners = make_learners(dataset, spec, network.clients)
+    workers = slo.emulated(make_learners(dataset, spec, network.clients), spec.seed)
     saved = open_checkpoint(checkpoint, len(network.clients), dataset, spec)
-    with open_fabric(network, plan, learners, replace(options, seed=spec.seed)) as fabric:
-        run_round = rules.applied(setup.start(fabric))
+    with open_fabric(network, plan, workers, replace(options, seed=spec.seed)) as fabric:
+        selecting = SloRounds(fabric, setup, scheduler, slo.models) if scheduler else None
+        run_round = selecting or rules.applied(setup.start(fabric))
         result = _fedavg.train(run_round, network.clients, dataset, spec, checkpoint=saved)
         summary, ran = describe_fabric(fabric, plan.aggregators)
+    history = selecting.history if selecting else None
     trained, text = describe_training(result)
-    show(as_json, summary | trained, f"{ran}\n{text}")
+    timed, lines = describe_history(history) if history else ({}, [])
+    show(as_json, summary | trained | timed, "\n".join([ran, text, *lines]))
     if report:
         from fedswitch._report import write_training_report
 
-        pair = {"fabric": summary["fabric"], "switch": summary["switch"]}
-        write_training_report(report, network, plan, spec, result, data=data, **pair)
+        mode = click.get_current_context().params["mode"]
+        ran_on = {"fabric": summary["fabric"], "switch": summary["switch"], "mode": mode}
+        write_training_report(
+            report, network, plan, spec, result, data=data, history=history, **ran_on
+        )

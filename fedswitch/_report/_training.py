@@ -2,15 +2,19 @@
 
 from pathlib import Path
 
-from fedswitch._report._charts import chart
+from fedswitch._report._charts import Chart, chart, pen
 from fedswitch._report._drawing import draw
 from fedswitch._report._file import check_path, save
 from fedswitch._report._load import link_loads
 from fedswitch._report._page import render
 from fedswitch.controller._plan import Plan
+from fedswitch.hosts._slo.history import History
 from fedswitch.hosts.training._fedavg import TrainingResult
 from fedswitch.hosts.training._spec import TrainingSpec
 from fedswitch.topologies._network import Network
+
+# In the others, updates do not simply follow the routes and merge at the plan's aggregators.
+_MODES_WITH_LOADS = ("switch", "direct")
 
 
 def write_training_report(
@@ -22,7 +26,9 @@ def write_training_report(
     *,
     fabric: str,
     switch: str,
+    mode: str = "switch",
     data: Path | None = None,
+    history: History | None = None,
 ) -> None:
     """Write a training as one HTML file. `data` is the data set's folder, or None for digits."""
     check_path(path := Path(path))
@@ -32,6 +38,7 @@ def write_training_report(
     charts = [chart("Test accuracy", [accuracy], along="round", unit="share", wide=not varied)]
     if varied:
         charts.append(chart("A client's passes over its samples", [passes], along="round", first=1))
+    has_loads = mode in _MODES_WITH_LOADS
     page = render(
         "training.html",
         network=network,
@@ -42,7 +49,22 @@ def write_training_report(
         switch=switch,
         data=str(data) if data else "scikit-learn's digits",
         charts=charts,
-        drawing=draw(network, plan),
-        loads=link_loads(network, plan),
+        mode=mode,
+        history=history,
+        round_times=_round_times(history, result.rounds) if history else [],
+        pen=pen,
+        drawing=draw(network, plan) if has_loads else None,
+        loads=link_loads(network, plan) if has_loads else None,
     )
     save(path, page)
+
+
+def _round_times(history: History, last_round: int) -> list[Chart]:
+    """The warm-up comes first, and a resumed training has no times for its earlier rounds."""
+    if not (count := len(history.observed)):
+        return []
+    series = [history.observed, history.predicted]
+    if history.objective.kind != "churn":
+        series.append(history.objective.times * count)
+    first = last_round - count + 1
+    return [chart("Seconds a round", series, along="round", first=first, wide=True)]

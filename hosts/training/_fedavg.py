@@ -47,7 +47,7 @@ class Training:
         self._dataset = dataset
         self._fingerprint = dataset.train.fingerprint()
         self._spec = spec
-        self._model = make_model(spec.model, dataset.train.pixels, dataset.classes)
+        self._model = make_model(spec.model, dataset.train.shape, dataset.classes)
         parameters = self._model.initial_parameters(generator(spec.seed, Stream.INITIAL_MODEL))
         accuracy = _accuracy(self._score(parameters), dataset.test)
         self._result = resumed or TrainingResult((), parameters, 0, 0.0, 0, (), accuracy)
@@ -84,6 +84,8 @@ class Training:
         require_finite(parameters, orders)
         require_finite(scores, orders)
         iterations = round(float(passes[0]), 2) if passes.size else orders.local_iterations
+        # A client that the round did not wait for would not have uploaded directly either.
+        uploads = len(result.response_seconds or chosen)
         self._result = replace(
             before,
             accuracy_by_round=(*before.accuracy_by_round, _accuracy(scores, self._dataset.test)),
@@ -93,7 +95,7 @@ class Training:
             gradient=gradient.astype(np.float32),
             server_link_bytes=before.server_link_bytes + result.server_link_bytes,
             upload_seconds=before.upload_seconds + result.upload_seconds,
-            direct_bytes=before.direct_bytes + len(chosen) * 4 * sum(sizes),
+            direct_bytes=before.direct_bytes + uploads * 4 * sum(sizes),
         )
         return result
 

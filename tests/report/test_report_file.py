@@ -3,7 +3,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -44,13 +43,12 @@ def test_a_bad_path_is_refused(tmp_path, name, message):
 
 
 def test_a_full_disk_leaves_the_earlier_report(tmp_path, monkeypatch):
-    def write_half(path, page, encoding):
-        path.write_bytes(page[:2].encode())
+    def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     path = tmp_path / "r.html"
     save(path, "earlier")
-    monkeypatch.setattr(Path, "write_text", write_half)
+    monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(InputError, match="No space left"):
         save(path, "later")
     assert path.read_text() == "earlier"

@@ -1,0 +1,1 @@
+"""Rounds that meet an objective, after Che et al., "FedSLO"."""

@@ -1,0 +1,167 @@
+"""Clients' response times, and the empirical distribution that they give."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+# Stands for "never", where a time must be finite.
+MAX_SECONDS = 1e7
+
+
+class Model(Protocol):
+    """A response-time distribution for each client of a population."""
+
+    def cdf(self, clients: Indices, times: Floats) -> Floats:
+        """The chance that each client (a row) has answered by each time (a column)."""
+
+    def knots(self, clients: Indices) -> Floats:
+        """Times between which these clients' distributions are constant or nearly straight."""
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """A whole population's, in flat arrays sorted by client and then by time.
+
+    As a Model this is the Kaplan-Meier estimate, which without censoring is the plain share of
+    samples. What a client's last censored sample leaves open counts as never answering.
+    """
+
+    population: int
+    clients: Indices
+    seconds: Floats
+    censored: NDArray[np.bool_]
+    """Whether the client had still not answered after that time."""
+    serials: Indices
+    """Higher for a later sample."""
+
+    @classmethod
+    def of(
+        cls,
+        population: int,
+        clients: ArrayLike,
+        seconds: ArrayLike,
+        censored: ArrayLike,
+        serials: ArrayLike | None = None,
+    ) -> "Samples":
+        """From samples in any order. Without `serials`, the oldest comes first."""
+        owners = np.asarray(clients, np.intp)
+        times, cut = np.asarray(seconds, np.float64), np.asarray(censored, np.bool_)
+        ages = np.arange(owners.size) if serials is None else np.asarray(serials, np.intp)
+        order = np.argsort(_sort_keys(owners, times, cut), kind="stable")
+        return cls(population, owners[order], times[order], cut[order], ages[order])
+
+    def extended(
+        self, clients: Indices, seconds: ArrayLike, censored: ArrayLike, keep: int
+    ) -> "Samples":
+        """With one more sample for each of `clients`, who keep only their latest `keep`."""
+        kept = np.ones(self.clients.size, np.bool_)
+        for client in clients[self.counts[clients] >= keep]:
+            own = slice(self.starts[client], self.starts[client + 1])
+            kept[own] = self.serials[own] > np.sort(self.serials[own])[-keep]
+        serial = self.serials.max(initial=-1) + 1
+        return Samples.of(
+            self.population,
+            np.append(self.clients[kept], clients),
+            np.append(self.seconds[kept], seconds),
+            np.append(self.censored[kept], censored),
+            np.append(self.serials[kept], np.full(clients.size, serial)),
+        )
+
+    def regrouped(self, groups: Indices, count: int) -> "Samples":
+        """With client i's samples given to `groups[i]`, or left out where that is negative."""
+        owners = groups[self.clients]
+        kept = owners >= 0
+        return Samples.of(count, owners[kept], self.seconds[kept], self.censored[kept])
+
+    @cached_property
+    def counts(self) -> Indices:
+        return np.bincount(self.clients, minlength=self.population)
+
+    @cached_property
+    def starts(self) -> Indices:
+        """Client i's samples run from `starts[i]` to before `starts[i + 1]`."""
+        return np.append(0, self.counts.cumsum())
+
+    @cached_property
+    def longest(self) -> Floats:
+        """Each client's longest sample, or 0."""
+        return np.where(self.counts > 0, np.append(0.0, self.seconds)[self.starts[1:]], 0.0)
+
+    @cached_property
+    def answered(self) -> Floats:
+        """Each client's chance of answering within its longest sample."""
+        return np.where(self.counts > 0, self._levels[self.starts[1:]], 0.0)
+
+    @property
+    def after(self) -> Floats:
+        """For each sample, its client's distribution once that sample is counted."""
+        return self._levels[1:]
+
+    @cached_property
+    def before(self) -> Floats:
+        levels = self._levels[:-1].copy()
+        levels[self.starts[:-1][self.counts > 0]] = 0
+        return levels
+
+    def means(self, cap: float) -> Floats:
+        """Each client's mean, where no time counts as more than `cap`."""
+        shares = (self.after - self.before) * np.minimum(self.seconds, cap)
+        return self.sums(shares) + (1 - self.answered) * cap
+
+    def quantiles(self, share: float) -> Floats:
+        """When each client's distribution reaches `share`, or infinity."""
+        times = np.full(self.population, np.inf)
+        reached = self.after >= share
+        np.minimum.at(times, self.clients[reached], self.seconds[reached])
+        return times
+
+    def sums(self, values: Floats) -> Floats:
+        """For each client, the sum of a value a sample."""
+        return np.bincount(self.clients, values, self.population).astype(np.float64)
+
+    def cdf(self, clients: Indices, times: Floats) -> Floats:
+        ends = self._keys.searchsorted(_pairs(clients[:, None], times), side="right")
+        return np.where(ends > self.starts[clients, None], self._levels[ends], 0.0)
+
+    def knots(self, clients: Indices) -> Floats:
+        starts = self.starts
+        return np.concatenate([self.seconds[starts[one] : starts[one + 1]] for one in clients])
+
+    @cached_property
+    def _keys(self) -> NDArray[np.complex128]:
+        return _sort_keys(self.clients, self.seconds, self.censored)
+
+    @cached_property
+    def _levels(self) -> Floats:
+        """`after`, behind a zero. Each censored sample passes its weight to the longer ones."""
+        later = self.starts[1:][self.clients] - np.arange(1.0, self.clients.size + 1)
+        if self.censored.any():
+            passing = self.censored & (later > 0)
+            gains = np.zeros(later.size + 1)
+            gains[1:][passing] = np.log1p(1 / later[passing])
+            gains = gains.cumsum()
+            later[self.censored & ~passing] = 1
+            later *= np.exp(gains[1:] - gains[self.starts[self.clients]])
+        return np.append(0.0, np.round(1 - later / self.counts[self.clients], 14).clip(0, 1))
+
+
+def _sort_keys(
+    clients: Indices, seconds: Floats, censored: NDArray[np.bool_]
+) -> NDArray[np.complex128]:
+    """A client that is censored at some time was slower than one that answered at that time."""
+    keys = _pairs(clients, seconds)
+    keys.imag[censored] = np.nextafter(seconds[censored], np.inf)
+    return keys
+
+
+def _pairs(clients: Indices, seconds: Floats) -> NDArray[np.complex128]:
+    """NumPy orders complex numbers as pairs, so one binary search serves every client."""
+    pairs = np.empty(np.broadcast_shapes(clients.shape, seconds.shape), np.complex128)
+    pairs.real, pairs.imag = clients, seconds
+    return pairs

@@ -19,6 +19,8 @@ from fedswitch.hosts._edge import limits
 
 log = logging.getLogger(__name__)
 
+BoxList = dict[str, Iterable[int] | None]
+
 _INDICES = re.compile(r"\s*(\d{1,9})(?:\s*-\s*(\d{1,9}))?\s*", re.ASCII)
 _MEMORY_HELP = "The most that a box's cache and sums may take together."
 _FLUSH_HELP = "The longest that a box holds a chunk back for devices that have yet to send it."
@@ -47,8 +49,10 @@ OPTIONS: dict[str, Callable[[Callable[..., None]], Callable[..., None]]] = {
 
 def _boxes(
     context: click.Context, option: click.Parameter, texts: tuple[str, ...]
-) -> dict[str, Iterable[int] | None]:
-    boxes: dict[str, Iterable[int] | None] = {}
+) -> BoxList | None:
+    if texts in ((), ("none",)):
+        return {} if texts else None
+    boxes: BoxList = {}
     for text in texts:
         address, has_indices, indices = text.partition("=")
         if address in boxes:
@@ -70,7 +74,7 @@ boxes_option = click.option(
     multiple=True,
     metavar="IP[:PORT][=0-7,12]",
     callback=_boxes,
-    help="An edge box, and the clients behind it if not all. Repeat it for each box.",
+    help="Use the edge mode. One for each box, with its clients if not all; or none for no box.",
 )
 
 

@@ -7,7 +7,7 @@ from fedswitch._errors import InputError
 from fedswitch._wire.addresses import parse_address
 from fedswitch.hosts._edge.limits import BOX_PORT
 from fedswitch.hosts._machine import Address
-from fedswitch.hosts._round import RoundRequest
+from fedswitch.hosts._round import RoundRequest, RunRound
 
 Routes = Mapping[str, Sequence[Address]]
 """For each client that has boxes, their addresses, the nearest first."""
@@ -17,14 +17,28 @@ def through(routes: Routes, request: RoundRequest) -> RoundRequest:
     return replace(request, mode="edge", mode_options={"routes": routes})
 
 
+def edge_rounds(
+    run_round: RunRound, boxes: Mapping[str, Iterable[int] | None], names: Sequence[str]
+) -> RunRound:
+    routes = routes_of(boxes, names)
+    return lambda request: run_round(through(routes, request))
+
+
 def routes_of(boxes: Mapping[str, Iterable[int] | None], names: Sequence[str]) -> Routes:
     """From each box's address and the indices of all clients below it. None stands for everyone.
 
     The box with fewer clients is the nearer one, and of two with the same the first.
     """
+    if not isinstance(boxes, Mapping) or not all(
+        isinstance(clients, Iterable | None) for clients in boxes.values()
+    ):
+        raise InputError("edge_boxes must map each box's address to its clients' indices")
     behind: dict[Address, set[int]] = {}
     for text, clients in boxes.items():
-        address = parse_address(str(text), BOX_PORT)
+        try:
+            address = parse_address(str(text), BOX_PORT)
+        except InputError as error:
+            raise InputError(f"edge box {text}: {error}") from None
         if address in behind or not address[1]:
             raise InputError(f"edge box {text}: it needs an address and port of its own")
         behind[address] = indices = set()

@@ -12,9 +12,10 @@ from fedswitch._api.structure import Structure
 from fedswitch._errors import InputError
 from fedswitch._wire.addresses import client_name, parse_address, parse_grpc_address
 from fedswitch._wire.sizes import DEFAULT_JOB, MAX_JOB, UDP_PORT
+from fedswitch.hosts._edge.routes import edge_rounds
 from fedswitch.hosts._overlay.options import OverlayOptions
 from fedswitch.hosts._overlay.rounds import OverlayRounds
-from fedswitch.hosts._round import RoundRequest, RoundResult, check_client_count
+from fedswitch.hosts._round import RoundRequest, RoundResult, RunRound, check_client_count
 from fedswitch.hosts._server import ServerOptions
 from fedswitch.hosts._server_agent import ServerAgent
 from fedswitch.hosts._steering import Steering
@@ -28,7 +29,8 @@ class Server:
     Its clients have the indices below `clients`. `multicast` says that the switches are programmed
     for the job; `controller` is a daemon's address, which programs them. With neither, each client
     uploads directly and the result is the same. With `mode="overlay"` the clients sum each other's
-    updates instead, and the other keywords are that mode's options.
+    updates instead, and the other keywords are that mode's options. With `mode="edge"` each
+    client goes at its own pace, through `edge_boxes`: each box's address and the clients behind it.
     """
 
     def __init__(
@@ -45,18 +47,22 @@ class Server:
         mode: str = "switch",
         **mode_options: Any,
     ) -> None:
-        if mode not in ("switch", "overlay"):
-            raise InputError(f"a server's mode must be 'switch' or 'overlay', not {mode!r}")
+        if mode not in ("switch", "overlay", "edge"):
+            raise InputError(f"a server's mode must be 'switch', 'overlay' or 'edge', not {mode!r}")
+        boxes = mode_options.pop("edge_boxes", None) if mode == "edge" else None
         if mode_options and mode != "overlay":
             raise InputError(f"{min(mode_options)!r} is not an option of a server in mode {mode!r}")
         overlay = OverlayRounds(self._run, OverlayOptions.of(**mode_options))
-        self._run_round = overlay if mode == "overlay" else self._run
+        self._run_round: RunRound = overlay if mode == "overlay" else self._run
         check_client_count(clients)
         check_timeout(timeout)
         if not 0 < job <= MAX_JOB:
             raise InputError(f"a job's number must be from 1 to {MAX_JOB}, not {job}")
         controller = controller and parse_grpc_address(controller)
         self._names = list(map(client_name, range(clients)))
+        self._run_broadcast: RunRound = self._run
+        if mode == "edge":
+            self._run_round = self._run_broadcast = edge_rounds(self._run, boxes or {}, self._names)
         multicast = multicast or bool(controller)
         options = ServerOptions(job, multicast, timeout, token, tls, client_count=clients)
         self._closed = False
@@ -107,7 +113,7 @@ class Server:
         """Send a model and ask for no update. Returns the clients that have it."""
         request = self._request(model, None, clients, settings)
         request = replace(request, quorum=quorum, deadline_seconds=deadline, mode="broadcast")
-        (served,) = self._run(request).chunk_contributors
+        (served,) = self._run_broadcast(request).chunk_contributors
         return [index for index, name in enumerate(self._names) if name in served]
 
     def leave_out(self, client: int, cause: str) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from fedswitch._cli.addresses import grpc_address, ip_and_port
+from fedswitch._cli.edge import BoxList, boxes_option
 from fedswitch._cli.fabric_options import driver_option, timeout_option
 from fedswitch._cli.output import json_option, show
 from fedswitch._cli.round_options import RoundRules, round_options
@@ -53,6 +54,7 @@ log = logging.getLogger(__name__)
     type=click.IntRange(1, MAX_JOB),
     help="Servers that share switches each need their own.",
 )
+@boxes_option
 @training_options
 @checkpoint_option
 @round_options
@@ -67,6 +69,7 @@ def server(
     multicast: bool,
     controller: str | None,
     job: int,
+    boxes: BoxList | None,
     spec: TrainingSpec,
     data: Path | None,
     checkpoint: Path | None,
@@ -78,6 +81,7 @@ def server(
     as_json: bool,
 ) -> None:
     """Run the server of a training."""
+    from fedswitch.hosts._edge.routes import edge_rounds
     from fedswitch.hosts._server import ServerOptions
     from fedswitch.hosts._server_agent import ServerAgent
     from fedswitch.hosts._steering import Steering
@@ -96,6 +100,8 @@ def server(
         agent = stack.enter_context(ServerAgent(listen, options, driver))
         log.info("Listening on %s:%d for %d clients", *agent.address, clients)
         run_round, steer = rules.applied(agent.round), None
+        if boxes is not None:
+            run_round = edge_rounds(run_round, boxes, names)
         if controller:
             steering = Steering(controller, job, names, run_round, timeout_seconds)
             stack.callback(steering.close)

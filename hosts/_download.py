@@ -80,9 +80,10 @@ class DownloadPass:
         self._heard[seat] = position
         self._progress_at = now
         advance = min(self._heard.values()) - self._confirmed
-        if advance:
-            self._confirmed += advance
-            self._window.deliver(advance, echo.token, now, from_all=True)
+        self._confirmed += advance
+        # The first answer of all shows how long the others may take.
+        if advance or not self._window.smoothed_rtt:
+            self._window.deliver(advance, echo.token, now, from_all=bool(advance))
 
     def poll(self, now: float) -> list[Packet]:
         """The packets that are due. Sets `deadline` to when more will be."""

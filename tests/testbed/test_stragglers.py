@@ -51,6 +51,7 @@ def test_a_client_that_is_late_or_unreachable_holds_nobody_back():
     fabric = fabric_of([5] * 16)
     fabric.clock.run_for(1)
     fabric.kill("h1")
+    fabric.clock.run_for(0.1)
     fabric.clock.at(4, fabric.start_client, "h1")
     fabric.live.wires[NETWORK.switch_of("h16"), "h16"].up = False
     result = fabric.round(RoundRequest(NAMES, [1000], MODEL, quorum=8, deadline_seconds=10))

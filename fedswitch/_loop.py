@@ -19,6 +19,8 @@ _starting = threading.Lock()
 
 @cache
 def _loop() -> tuple[asyncio.AbstractEventLoop, int]:
+    # gRPC's fork handlers crash children, a DataLoader's workers for one, that never use gRPC.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="fedswitch", daemon=True).start()
     return loop, os.getpid()

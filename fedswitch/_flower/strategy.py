@@ -28,7 +28,7 @@ class InNetwork(flower.Strategy):  # type: ignore[misc]
 
     Every train reply that `strategy` sees holds the node's own metrics and the mean of all updates.
     `assume_mean` promises that your own `aggregate_train` needs no more than that. The other
-    arguments are those of `fedswitch.Server`.
+    arguments mean what they do for `fedswitch.Server`.
     """
 
     def __init__(

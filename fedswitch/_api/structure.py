@@ -158,7 +158,7 @@ def _items(update: Any) -> tuple[str, Mapping[Any, Any]]:
 
 def _is_torch(value: Any) -> bool:
     # Whoever holds a tensor has imported PyTorch.
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def _describe(container: str, name: Any, value: Any) -> Tensor:

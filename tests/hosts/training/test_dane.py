@@ -7,7 +7,7 @@ from fedswitch.hosts.training._fedavg import Training, train
 from fedswitch.hosts.training._learner import make_learners
 from fedswitch.hosts.training._models import features, make_model
 from fedswitch.hosts.training._reference import float64_round
-from fedswitch.hosts.training._spec import MODELS, TrainingSpec
+from fedswitch.hosts.training._spec import TrainingSpec
 
 NAMES = [f"h{index}" for index in range(8)]
 
@@ -72,7 +72,7 @@ def trained(digits, **choices):
     return train(run_round, NAMES, digits, spec, progress=False)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", ["svm", "mlp"])
 def test_learns_digits_from_skewed_clients(digits, model):
     assert trained(digits, model=model, split="skewed").accuracy >= 0.92
 
@@ -92,7 +92,7 @@ def test_the_weighted_gradient_comes_down_with_the_next_model(digits):
     training = Training(lambda ask: sent.append(ask) or reference(ask), NAMES, digits, spec)
     training.step(local_iterations=1)
     training.step()
-    gradient = make_model("svm", 64, 10).gradient
+    gradient = make_model("svm", (8, 8), 10).gradient
     first = np.frombuffer(sent[0].model, "<f4")
     model, shared = np.frombuffer(sent[1].model, "<f4").reshape(2, 650)
     everything = features(digits.train.images), digits.train.labels

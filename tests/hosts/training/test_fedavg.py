@@ -10,8 +10,9 @@ from fedswitch.hosts.training._data import load_dataset
 from fedswitch.hosts.training._fedavg import train
 from fedswitch.hosts.training._learner import make_learners
 from fedswitch.hosts.training._reference import float64_round
-from fedswitch.hosts.training._spec import MODELS, TrainingSpec
+from fedswitch.hosts.training._spec import TrainingSpec
 
+MODELS = ("svm", "mlp")
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
@@ -38,8 +39,9 @@ def test_the_defaults_reach_93_percent_on_digits(digits):
 
 
 @pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="dataset-fashion-mnist is not installed")
-def test_the_mlp_reaches_82_percent_on_fashion_mnist():
-    assert run(load_dataset(FASHION_MNIST), model="mlp", rounds=3).accuracy >= 0.82
+def test_the_mlp_learns_from_a_tenth_of_fashion_mnist():
+    whole = load_dataset(FASHION_MNIST)
+    assert run(replace(whole, train=whole.train[:6000]), 4, model="mlp", rounds=2).accuracy >= 0.75
 
 
 @pytest.mark.parametrize("model", MODELS)

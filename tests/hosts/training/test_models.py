@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 from fedswitch.hosts.training._models import features, make_model
-from fedswitch.hosts.training._spec import MODELS
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["svm", "mlp"])
 @pytest.mark.parametrize("seed", range(3))
 def test_gradient_matches_finite_differences(name, seed):
     rng = np.random.default_rng(seed)
-    model = make_model(name, pixels=4, classes=3)
+    model = make_model(name, shape=(2, 2), classes=3)
     parameters = rng.normal(0, 0.5, sum(model.tensor_sizes))
     batch = rng.normal(size=(7, 4)), rng.integers(0, 3, 7).astype(np.uint8)
     expected = [
@@ -32,13 +31,13 @@ def test_gradient_matches_finite_differences(name, seed):
     ],
 )
 def test_losses_worked_by_hand(name, scores, loss):
-    losses, _ = make_model(name, 1, 3).loss(np.array([scores], float), np.zeros(1, np.uint8))
+    losses, _ = make_model(name, (1,), 3).loss(np.array([scores], float), np.zeros(1, np.uint8))
     assert losses == pytest.approx([loss])
 
 
 def test_tensors_are_each_layers_weights_and_biases():
-    assert make_model("svm", 64, 10).tensor_sizes == [640, 10]
-    assert make_model("mlp", 784, 10).tensor_sizes == [78400, 100, 1000, 10]
+    assert make_model("svm", (8, 8), 10).tensor_sizes == [640, 10]
+    assert make_model("mlp", (28, 28), 10).tensor_sizes == [78400, 100, 1000, 10]
 
 
 def test_features_ignore_brightness_and_contrast(digits):

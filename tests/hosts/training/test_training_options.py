@@ -83,8 +83,14 @@ def test_refuses_an_option_without_effect(flags):
 
 
 def test_a_spec_refuses_an_unknown_model():
-    with pytest.raises(InputError, match="svm or mlp, not 'cnn'"):
-        TrainingSpec(model="cnn")
+    with pytest.raises(InputError, match="svm or mlp or cnn, not 'rnn'"):
+        TrainingSpec(model="rnn")
+
+
+def test_the_cnn_has_a_default_learning_rate_of_its_own():
+    pytest.importorskip("torch")
+    assert parse("--model", "cnn")["spec"].learning_rate == 0.05
+    assert parse("--model", "cnn", "--learning-rate", "0.3")["spec"].learning_rate == 0.3
 
 
 def test_the_options_load_without_numpy():

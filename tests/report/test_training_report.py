@@ -103,3 +103,14 @@ def test_a_large_network_fits_its_frame_and_a_small_file(tmp_path, coordinates):
     assert len(at) + of_class(page, "idle")[0].get("d").count("M") == 1024
     assert 10 <= len(drawing.findall("text")) <= 25
     assert (tmp_path / "training.html").stat().st_size < 200_000
+
+
+@pytest.mark.parametrize("mode", ["switch", "direct", "overlay", "hybrid", "edge", "auto"])
+def test_link_load_is_shown_only_where_updates_follow_the_plan(tmp_path, mode):
+    network, path = load_network("diamond"), tmp_path / "r.html"
+    ran_on = {"fabric": "sim", "switch": "embedded", "mode": mode}
+    write_training_report(path, network, make_plan(network), TrainingSpec(), RESULT, **ran_on)
+    page = read(path)
+    assert facts(page)["Mode"] == mode
+    for part in (".//table[@class='load']", ".//svg[@class='network']"):
+        assert (page.find(part) is not None) == (mode in ("switch", "direct"))

@@ -20,7 +20,8 @@ def compare(network, modes, values, fabric):
         assert_exact(result, running.rows)
         first = first or result.upload_seconds
         print(
-            f"{mode:8}{result.upload_seconds:7.2f} s, speed-up {first / result.upload_seconds:.1f}, "
+            f"{mode:8}{result.upload_seconds:7.2f} s,",
+            f"speed-up {first / result.upload_seconds:.1f},",
             f"server's link {result.server_link_bytes / (4 * values):.2f} updates",
             dict(result.details) or "",
             flush=True,
@@ -43,7 +44,8 @@ def kill(values, fabric):
     assert error <= result.error_bound
     whole = sum(len(names) == 16 for names in result.chunk_contributors)
     print(
-        f"{result.upload_seconds:.2f} s, left out {result.left_out}, at least {result.contributors} "
+        f"{result.upload_seconds:.2f} s, left out {result.left_out},",
+        f"at least {result.contributors} "
         f"contributors, all 16 in {whole / len(result.chunk_contributors):.0%} of the values, "
         f"error {error:.2g} within {result.error_bound:.2g}",
         dict(result.details),

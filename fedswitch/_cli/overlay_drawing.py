@@ -29,7 +29,7 @@ def check_drawable(path: Path, nodes: int, items: int) -> None:
 
 
 def draw_schedule(
-    path: Path, nodes: int, replicas: int, slots: Sequence[Sequence[Sequence[int]]]
+    path: Path, nodes: int, replicas: int, slots: Sequence[Sequence[list[int]]]
 ) -> None:
     """A transfer is sender, receiver, chunk and replica, all from 1."""
     figure = Figure((3 + 0.6 * len(slots), 1.6 + 0.25 * nodes), layout="constrained")
@@ -43,7 +43,11 @@ def draw_schedule(
             colours.append(pens.setdefault((chunk, replica), pen))
     axes.quiver(
         *zip(*arrows, strict=True),
-        **{"angles": "xy", "scale_units": "xy", "scale": 1, "units": "inches", "width": 0.015},
+        angles="xy",
+        scale_units="xy",
+        scale=1,
+        units="inches",
+        width=0.015,
         color=colours,
         headwidth=5,
         zorder=3,

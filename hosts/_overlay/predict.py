@@ -9,6 +9,7 @@ import numpy as np
 from fedswitch._wire.overlay import ROW_FRAME_BITS
 from fedswitch._wire.sizes import LANES, SET_BYTES
 from fedswitch.hosts._overlay.options import LinkSpeed, OverlayOptions
+from fedswitch.hosts._overlay.pull import HEADROOM
 from fedswitch.hosts._overlay.schedule import finish_time, opt_sched
 from fedswitch.hosts._window import BURST
 from fedswitch.topologies._network import Network
@@ -107,7 +108,7 @@ class Predictor:
                 sending = bits * max(sharing[hop] / self._rates[hop[0]] for hop in path)
                 round_trip = self._round_trip(path)
                 durations.append(
-                    round_trip / 2 + _stream(rows / chunks, BURST, sending, round_trip)
+                    round_trip / 2 + _stream(rows / chunks, HEADROOM, sending, round_trip)
                 )
             seconds.append(np.array(durations))
         return finish_time(len(hosts), slots, seconds), total

@@ -11,6 +11,8 @@ from fedswitch._wire.sizes import LANES
 from fedswitch.hosts._overlay.options import LinkSpeed
 from fedswitch.hosts._window import BURST, Window
 
+# Rows under way beyond what fills the path. They keep the link busy while a host is not scheduled.
+HEADROOM = 3 * BURST // 2
 # Each request wakes the sender, so one asks for at least this many rows where it can.
 _LEAST_ROWS = BURST // 2
 
@@ -85,7 +87,7 @@ class Pull:
 
     def poll(self, now: float) -> tuple[int, list[int]] | None:
         """A token and the rows to ask for, if any. Sets `deadline` to when there may be more."""
-        room = self._window.size(BURST) - len(self._asked)
+        room = self._window.size(HEADROOM) - len(self._asked)
         count = min(room, len(self._wanted), BURST)
         if self._wanted and count >= min(_LEAST_ROWS, len(self._wanted)):
             if now < self._next_ask_at:

@@ -46,6 +46,8 @@ def overlay_result(
         error_bound=result.error_bound + widening,
         chunk_contributors=[names[clients] for clients in contributors],
         details=overlay.details(),
+        # An estimate's integers are not the sum of its contributors'.
+        quantiser=None if widening else result.quantiser,
     )
 
 

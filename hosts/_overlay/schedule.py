@@ -121,7 +121,7 @@ def steps_of(node: int, slots: Sequence[Slot]) -> list[Step]:
 
 
 def finish_time(nodes: int, slots: Sequence[Slot], seconds: Sequence[NDArray[np.float64]]) -> float:
-    """Section 2.2.2: a transfer starts once both ends are free, and lasts its entry of `seconds`."""
+    """Section 2.2.2: a transfer starts once both ends are free, and lasts its `seconds`."""
     free_at = np.zeros(nodes)
     for slot, durations in zip(slots, seconds, strict=True):
         senders, receivers = slot[:, 0], slot[:, 1]

@@ -30,7 +30,7 @@ class _Chooser:
         self._options = options
         self._predictor = predictor = predictor_of(network, plan)
         speed, behind = predictor.speed(network.clients), predictor.behind_switches(network.clients)
-        self._modes = {
+        self._modes: dict[str, RunRound] = {
             "switch": run_round,
             "direct": run_round,
             "overlay": OverlayRounds(run_round, options, speed),

@@ -52,7 +52,7 @@ class Job:
 
     def __init__(self, fabric, setup, rows, weights):
         self.fabric, self.rows, self.weights = fabric, rows, weights
-        self.clients = setup.network.clients
+        self.network, self.clients = setup.network, setup.network.clients
         self.during_upload = None
         self._run_round = setup.start(self)
 

@@ -1,5 +1,7 @@
 """MDP in the modes that multicast the model, for a client that is late or hears no multicast."""
 
+from typing import TYPE_CHECKING
+
 from fedswitch._wire import edge
 from fedswitch._wire.packets import RoundId
 from fedswitch.hosts._download import ModelReceiver
@@ -7,6 +9,9 @@ from fedswitch.hosts._edge.hop import Send
 from fedswitch.hosts._edge.origin import Origin
 from fedswitch.hosts._edge.transfers import Carrier, Fetch
 from fedswitch.hosts._machine import Address
+
+if TYPE_CHECKING:
+    from fedswitch.hosts._client_round import ClientRound
 
 
 class CatchUp(Origin):
@@ -27,16 +32,13 @@ class CatchUp(Origin):
         return self._furthest[seat] > before
 
 
-def start_fetch(
-    server: Address,
-    round_id: RoundId,
-    seat: int,
-    ticket: bytes,
-    receiver: ModelReceiver,
-    send: Send,
-    now: float,
-) -> Carrier:
+def start_fetch(current: "ClientRound", ticket: bytes, receiver: ModelReceiver) -> Carrier:
     """The client's end. It asks only for what the receiver still lacks."""
-    carrier = Carrier(server, round_id, seat, edge.Hello(ticket), send)
-    carrier.start(Fetch(seat, receiver), now)
+
+    def send(address: Address, datagram: bytes) -> None:
+        current.send(address, [datagram])
+
+    seat = current.begin.seat
+    carrier = Carrier(current.server, current.id, seat, edge.Hello(ticket), send)
+    carrier.start(Fetch(seat, receiver), current.now)
     return carrier

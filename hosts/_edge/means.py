@@ -17,6 +17,8 @@ from fedswitch._wire.sizes import LANES
 _LANE = np.dtype(">i4")
 # Keeps a value just below a power of two from rounding up to 2^31.
 _HEADROOM = 1 + 2.0**-30
+# Half a step of rounding, and room for a few float64 operations beside it.
+_ROUNDING_STEPS = 0.5 + 2.0**-16
 # What float64 can lose in one merge, in steps: a weight may be the rounded sum of 1,024 others.
 _MERGE_STEPS = 2.0**-10
 _UNDERFLOW = 2.0**-1040
@@ -35,7 +37,7 @@ def to_share(values: NDArray[Any], clients: int, weight: float, error: float = 0
     exponent = max(math.frexp(peak * _HEADROOM)[1] - 31, LEAST_EXPONENT) if peak else LEAST_EXPONENT
     step = math.ldexp(1.0, exponent)
     lanes = np.rint(values / step).astype(_LANE).tobytes()
-    return Share(clients, weight, error + step / 2, exponent, lanes)
+    return Share(clients, weight, error + step * _ROUNDING_STEPS, exponent, lanes)
 
 
 class Mean:

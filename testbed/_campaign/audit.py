@@ -13,20 +13,29 @@ class Violation(Exception):
     """The product broke a promise."""
 
 
-def check_result(result: RoundResult, updates: Mapping[str, Update]) -> None:
-    """Each chunk is the sum of the contributors that it names, bit for bit and as a mean."""
+def check_result(
+    result: RoundResult, updates: Mapping[str, Update], spans: Sequence[slice] = ()
+) -> None:
+    """Each chunk is the sum of the contributors that it names, bit for bit and as a mean.
+
+    `spans` are the chunks' values, if the mode does not cut them at every 320th.
+    """
     lanes = _lanes(result, updates)
     for chunk, names in enumerate(result.chunk_contributors):
         if not names or not names <= updates.keys():
             raise Violation(f"chunk {chunk} names {sorted(names)}, who were not all in the round")
         if lanes and not np.array_equal(result.sums[chunk], sum(lanes[n][chunk] for n in names)):
             raise Violation(f"chunk {chunk} is not the sum of {sorted(names)}")
-        span = slice(chunk * LANES, (chunk + 1) * LANES)
-        own = [updates[name] for name in sorted(names)]
-        total = sum(update.weight * update.values[span].astype(np.float64) for update in own)
-        error = np.abs(result.mean[span] - total / sum(update.weight for update in own)).max()
+        span = spans[chunk] if spans else slice(chunk * LANES, (chunk + 1) * LANES)
+        exact = mean_of([updates[name] for name in sorted(names)], span)
+        error = np.abs(result.mean[span] - exact).max()
         if not error <= result.error_bound:
             raise Violation(f"chunk {chunk} is off by {error}, past {result.error_bound}")
+
+
+def mean_of(updates: Sequence[Update], span: slice) -> np.ndarray:
+    total = sum(update.weight * update.values[span].astype(np.float64) for update in updates)
+    return np.asarray(total) / sum(update.weight for update in updates)
 
 
 def check_packets(

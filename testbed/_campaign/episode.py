@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from random import Random
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -37,7 +38,6 @@ HARMFUL: dict[str, list[Event]] = {
     "server death": [World.kill_server],
 }
 SEVERAL = "several at once"
-KINDS = [*HARMLESS, *HARMFUL, SEVERAL]
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,24 @@ class Outcome:
 
 
 class Episode:
+    harmless: ClassVar[dict[str, list[Callable[[Any], None]]]] = HARMLESS
+    harmful: ClassVar[dict[str, list[Callable[[Any], None]]]] = HARMFUL
+    world_class: ClassVar[type[World]] = World
+
     def __init__(self, seed: int, pipeline: Path | None = None) -> None:
         self._rng = Random(seed)
         self._updates: dict[str, Update] = {}
         self._model = b""
-        self._world = World(self._rng, lambda name: partial(self._work, name), pipeline)
+        self._world = self.world_class(self._rng, lambda name: partial(self._work, name), pipeline)
+
+    @classmethod
+    def kinds(cls) -> list[str]:
+        return [*cls.harmless, *cls.harmful, SEVERAL]
 
     def rounds(self) -> Iterator[Outcome]:
         """Raises Violation at the first broken promise."""
         for number in range(1, ROUNDS + 1):
-            kind = self._rng.choice(KINDS)
+            kind = self._rng.choice(self.kinds())
             request, faults = self._draw_request(), self._draw_faults()
             story = (
                 f"round {number}, {kind}: {len(request.clients)} clients, "
@@ -105,7 +113,7 @@ class Episode:
         )
 
     def _run(self, kind: str, request: RoundRequest, faults: Faults) -> tuple[str, str]:
-        world, every = self._world, HARMLESS | HARMFUL
+        world, every = self._world, self.harmless | self.harmful
         kinds = self._rng.sample(sorted(every), 3) if kind == SEVERAL else [kind]
         world.set_faults(faults)
         world.at_server.clear()
@@ -115,19 +123,19 @@ class Episode:
                 request, [event for own in kinds for event in every[own]]
             )
         except RoundError as error:
-            if kind in HARMLESS:
+            if kind in self.harmless:
                 raise Violation(f"it failed: {error}") from None
             return "error", str(error)
         finally:
             world.set_faults(Faults())
-            if kind not in HARMLESS:
+            if kind not in self.harmless:
                 world.recover()
 
-        check_result(result, self._updates)
+        self._check_result(request, result)
         if not world.damaging:
-            self._check_packets(result)
+            self._check_packets(request, result)
         whole = result.contributors == len(request.clients)
-        if result.contributors < (request.quorum or 0) or (kind in HARMLESS and not whole):
+        if result.contributors < (request.quorum or 0) or (kind in self.harmless and not whole):
             raise Violation(f"it left out {result.left_out}")
         words = f"{result.contributors} contributors, {result.upload_seconds:.3f} s"
         return "whole" if whole else "partial", words
@@ -155,7 +163,13 @@ class Episode:
         clock.run_until(ended)
         return server.machine.take_result()
 
-    def _check_packets(self, result: RoundResult) -> None:
+    def _check_result(self, request: RoundRequest, result: RoundResult) -> None:
+        check_result(result, self._updates)
+
+    def _check_packets(self, request: RoundRequest, result: RoundResult) -> None:
         decoded = (NumpyDriver().decode(frame[42:]) for frame in self._world.at_server)
         packets = (p for p in decoded if p and p.kind == Kind.DATA and p.round_id == self._round_id)
         check_packets(packets, result, self._updates, self._world.network.clients)
+
+
+KINDS = Episode.kinds()

@@ -8,6 +8,7 @@ from random import Random
 from fedswitch._wire.sizes import JOB_COUNT
 from fedswitch.controller._entries import Job, switch_tables
 from fedswitch.controller._online import OnlineController, load_config
+from fedswitch.controller._plan import Plan
 from fedswitch.controller._reconfigure import reconfigure
 from fedswitch.controller._transition import plan_transition
 from fedswitch.hosts._round import Worker
@@ -17,6 +18,7 @@ from fedswitch.testbed._options import FabricOptions
 from fedswitch.testbed._sim import frames
 from fedswitch.testbed._sim.fabric import SimFabric
 from fedswitch.testbed._sim.links import Wire
+from fedswitch.topologies._network import Network
 from fedswitch.topologies._traces import Conditions
 
 # Long enough for every control stream to send again, and for clients to join.
@@ -28,7 +30,7 @@ _UDP_PAYLOAD_AT = 42
 class World:
     def __init__(self, rng: Random, worker: Callable[[str], Worker], pipeline: Path | None) -> None:
         self.rng = rng
-        self.network = network = random_network(rng)
+        self.network = network = self._draw_network()
         self._conditions = Conditions.of(network)
         self._controller = OnlineController(
             network,
@@ -38,7 +40,7 @@ class World:
             seed=rng.getrandbits(32),
             budget=rng.choice([None, None, 0, 1, 2]),
         )
-        self._plan = self._controller.step(self._conditions).plan
+        self._plan = self._next_plan()
         self._jobs = [Job.of_all(network)]
         self._controller_alive = True
         options = FabricOptions("sim", "embedded", pipeline, seed=rng.getrandbits(32))
@@ -111,7 +113,7 @@ class World:
         """In the middle of a change, with only some switches of one stage written."""
         self._draw_conditions()
         self._controller_alive = False
-        plan, switches = self._controller.step(self._conditions).plan, self.fabric.switches
+        plan, switches = self._next_plan(), self.fabric.switches
         wanted = switch_tables(self.network, plan, self._jobs)
         transition = plan_transition(self.network, plan, switches.tables, wanted)
         stages = [*transition.make, *transition.tidy]
@@ -123,7 +125,7 @@ class World:
     def control(self) -> None:
         """One slot of the controller, if it is alive."""
         if self._controller_alive:
-            self._plan = self._controller.step(self._conditions).plan
+            self._plan = self._next_plan()
             reconfigure(self.fabric.switches, self.network, self._plan, self._jobs)
 
     def recover(self) -> None:
@@ -136,6 +138,12 @@ class World:
         for _ in range(2):
             self.restart_clients()
             self.clock.run_for(_RECOVERY_SECONDS)
+
+    def _draw_network(self) -> Network:
+        return random_network(self.rng)
+
+    def _next_plan(self) -> Plan:
+        return self._controller.step(self._conditions).plan
 
     def _draw_conditions(self) -> None:
         delays = tuple(

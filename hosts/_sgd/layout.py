@@ -80,32 +80,51 @@ def _seconds_a_byte(link: Link) -> float:
     return 8e-6 / (link.rate_mbps or math.inf)
 
 
+def _path(worker: str, next_hop: Mapping[str, str], relays: Mapping[str, str]) -> list[str]:
+    """Towards the pivot as far as a switch with another worker as its relay, and down to that."""
+    up = [worker]
+    while up[-1] in next_hop and relays.get(up[-1], worker) == worker:
+        up.append(next_hop[up[-1]])
+    down = [relays.get(up[-1], up[-1])]
+    while down[-1] != up[-1]:
+        down.append(next_hop[down[-1]])
+    return up + down[-2::-1]
+
+
 class _Graph:
     def __init__(self, network: Network, compute: Seconds, vector_bytes: int) -> None:
         self._network = network
+        self._compute = compute
         self._bytes = vector_bytes
         workers = network.clients
         self._nodes = [*workers, network.server, *network.switches]
         self._numbers = {name: number for number, name in enumerate(self._nodes)}
         self.delays = self._search(lambda link: link.delay_ms / 1000)[0][:, : len(workers)]
-        self._times, self._towards = self._search(lambda link: self._time(link) + _HOP_SECONDS)
-        self.times = self._times[:, : len(workers)]
-        self._access = {
-            name: self._time(network.neighbours[name][network.switch_of(name)]) for name in workers
-        }
-        self._relays: dict[str, str] = {}
-        speeds = dict(zip(workers, compute, strict=True))
-        for name in sorted(workers, key=lambda name: (self._access[name], speeds[name])):
-            self._relays.setdefault(network.switch_of(name), name)
+        times, self._towards = self._search(lambda link: self._time(link) + _HOP_SECONDS)
+        self.times = times[:, : len(workers)]
 
     def layouts(self, pivot: int) -> list[Layout]:
-        """With relays, which spare shared links, and without, which spares their detours."""
+        """Relays spare shared links but make detours, so there are three layouts to choose from.
+
+        A switch's relay is the nearest worker behind it, or that worker only if it is on the switch
+        itself, or nobody.
+        """
         next_hop = {
             self._nodes[node]: self._nodes[towards]
             for node, towards in enumerate(self._towards[pivot].tolist())
             if towards >= 0
         }
-        return [self._layout(pivot, next_hop, relays) for relays in (self._relays, {})]
+        workers = self._network.clients
+        nearest: dict[str, str] = {}
+        for number in np.lexsort((self._compute, self.times[pivot])).tolist():
+            node = workers[number]
+            while node in next_hop and (node := next_hop[node]) not in nearest:
+                nearest[node] = workers[number]
+        # From the pivot's own switch, all go to the pivot.
+        for node in (workers[pivot], self._network.switch_of(workers[pivot])):
+            nearest.pop(node, None)
+        attached = {at: relay for at, relay in nearest.items() if next_hop[relay] == at}
+        return [self._layout(pivot, next_hop, relays) for relays in (attached, nearest, {})]
 
     def _time(self, link: Link) -> float:
         return link.delay_ms / 1000 + self._bytes * _seconds_a_byte(link)
@@ -120,11 +139,7 @@ class _Graph:
 
     def _layout(self, pivot: int, next_hop: Mapping[str, str], relays: Mapping[str, str]) -> Layout:
         workers = self._network.clients
-        paths = {
-            name: self._path(name, next_hop, relays, self.times[pivot, number])
-            for number, name in enumerate(workers)
-            if number != pivot
-        }
+        paths = {name: _path(name, next_hop, relays) for name in workers if name in next_hop}
         flows = Counter(hop for path in paths.values() for hop in pairwise(path))
         hops = {name: self._hop(path, flows) for name, path in paths.items()}
         parents = {name: path[-1] for name, path in paths.items()}
@@ -147,18 +162,6 @@ class _Graph:
             latencies=np.array([2 * far[name][2] for name in workers]),
             next_hop={node: towards for node, towards in next_hop.items() if node in used},
         )
-
-    def _path(
-        self, worker: str, next_hop: Mapping[str, str], relays: Mapping[str, str], direct: float
-    ) -> list[str]:
-        """Up to the first relay on the route whose detour is shorter than the whole route."""
-        path = [worker]
-        while (node := next_hop[path[-1]]) in next_hop:
-            path.append(node)
-            relay = relays.get(node, worker)
-            if relay != worker and next_hop[node] in next_hop and 2 * self._access[relay] < direct:
-                return [*path, relay]
-        return [*path, node]
 
     def _hop(self, path: list[str], flows: Mapping[tuple[str, str], int]) -> tuple[float, float]:
         """A vector's time and the delay alone.

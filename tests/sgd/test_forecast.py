@@ -106,5 +106,5 @@ def test_relays_spare_a_shared_link_unless_their_own_is_slow(tmp_path):
     assert relayed.parents == {"h1": "h0", "h2": "h1", "h3": "h1", "h4": "h1"}
     np.testing.assert_allclose(relayed.round_trips[1:], 2 * one_copy)
     bypassed = layout(0.1)
-    assert bypassed.parents == {"h1": "h0", "h2": "h0", "h3": "h2", "h4": "h2"}
-    assert bypassed.hop_seconds["h2"] == pytest.approx(2 * one_copy)
+    assert bypassed.parents == {"h1": "h2", "h2": "h0", "h3": "h2", "h4": "h2"}
+    assert bypassed.hop_seconds["h2"] == pytest.approx(one_copy)

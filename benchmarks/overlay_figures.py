@@ -151,7 +151,7 @@ class Study:
 
 @click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--trials", default=10, type=click.IntRange(2), help="The fewest for any point.")
+@click.option("--trials", default=5, type=click.IntRange(2), help="The fewest for any point.")
 @click.option("--seed", default=0)
 def main(folder, trials, seed):
     folder.mkdir(parents=True, exist_ok=True)
@@ -162,6 +162,7 @@ def main(folder, trials, seed):
         getattr(Study(trials, [seed, number]), f"figure_{number}")(*axes)
         for panel in axes:
             panel.legend(fontsize=8)
+            panel.locator_params("x", nbins=6)
         figure.savefig(folder / f"overlay-{number}.svg", metadata={"Date": None, "Creator": None})
 
 

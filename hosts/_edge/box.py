@@ -24,6 +24,8 @@ _ROUND_KEPT_SECONDS = 10.0
 # A sum may have the memory of a cached page that nobody has asked for this long.
 _IDLE_PAGE_SECONDS = 1.0
 _MOST_CALLERS = MAX_CLIENTS
+# Short requests bring long answers, so these need a limit too. The senders repair what is dropped.
+_MOST_OUTGOING = 2048
 
 
 @dataclass(frozen=True)
@@ -193,4 +195,7 @@ class Box:
         return True
 
     def _send(self, address: Address, datagram: bytes) -> None:
-        self._output.datagrams.append((address, datagram))
+        if len(self._output.datagrams) < _MOST_OUTGOING:
+            self._output.datagrams.append((address, datagram))
+        else:
+            self.counts.dropped += 1

@@ -29,6 +29,7 @@ class Counts:
     flushed_late: int = 0
     flushed_for_room: int = 0
     refused: int = 0
+    dropped: int = 0
 
 
 class Memory:

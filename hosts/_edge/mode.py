@@ -1,5 +1,6 @@
 """The edge mode's round at the server. Each device goes at its own pace, and then leaves."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,8 +19,11 @@ from fedswitch.hosts._edge.routes import Routes
 from fedswitch.hosts._machine import Address
 from fedswitch.hosts._round import RoundResult
 from fedswitch.hosts._server_round import Listener, ServerRound, Serving
+from fedswitch.topologies._names import some_of
 
 __all__ = ["Part", "serve"]
+
+log = logging.getLogger(__name__)
 
 # Once every device has handed its update over, the boxes get this long, and this many of the
 # slowest device's round trips, to send something new. What they still hold then counts as lost.
@@ -103,10 +107,14 @@ class _EdgeRound(Listener):
         else:
             current.start_upload_clock()
             mean, error_bound, contributors = np.empty(0), 0.0, [frozenset(current.live)]
+        went_direct = [name for name in names if name in self._bypassed]
+        if went_direct:
+            who = some_of(went_direct)
+            log.warning("round %d: an edge box failed %s, who went direct", current.id.round, who)
         return current.finish(
             *(mean, error_bound, np.empty(0, np.uint32), contributors, self._repairs),
             edge_boxes=len(self._groups),
-            went_direct=[name for name in names if name in self._bypassed],
+            went_direct=went_direct,
         )
 
     def on_admitted(self, name: str) -> None:

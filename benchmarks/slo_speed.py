@@ -1,10 +1,10 @@
-"""Choosing 500 of a million clients for a tail SLO: the whole command, from stored models.
+"""Choosing 500 of a million clients for a tail SLO, from stored models.
 
 python -m benchmarks.slo_speed
 """
 
 import json
-import statistics
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,7 +15,9 @@ import numpy as np
 
 from fedswitch.hosts._slo import store
 from fedswitch.hosts._slo.fleet import Fleet
-from fedswitch.hosts._slo.samples import Samples
+from fedswitch.hosts._slo.objective import parse_objective
+from fedswitch.hosts._slo.samples import MAX_SECONDS, Samples
+from fedswitch.hosts._slo.selection import Selector
 
 CLIENTS, SAMPLES_EACH = 1_000_000, 5
 
@@ -32,13 +34,28 @@ def fleets():
     yield Fleet(names, devices, samples, "shifted", np.column_stack([rate, least]))
 
 
-def select(path, selection):
+def clocks():
+    return np.array([time.perf_counter(), sum(os.times()[:4])])
+
+
+def selection_alone(path, selection):
+    fleet, everyone = store.load(path), np.arange(CLIENTS)
+    started_at = clocks()
+    asked = (parse_objective("p99<=2s"), 495, range(500, 501), MAX_SECONDS)
+    selector = Selector(fleet, everyone, fleet.means(MAX_SECONDS), *asked, fleet.upload_seconds)
+    rng = np.random.default_rng(0)
+    chosen = selector.fair(np.ones(CLIENTS), rng) if selection == "fair" else selector.slowest()
+    assert chosen.clients.size == 500
+    return clocks() - started_at
+
+
+def whole_command(path, selection):
     command = [sys.executable, "-m", "fedswitch", "slo", "select", path, "--slo", "p99<=2s"]
     command += ["--clients-per-round", "500", "--quorum", "495", "--selection", selection, "--json"]
-    started_at = time.perf_counter()
+    started_at = clocks()
     chosen = json.loads(subprocess.check_output(command))
     assert len(chosen["clients"]) == 500
-    return time.perf_counter() - started_at
+    return clocks() - started_at
 
 
 if __name__ == "__main__":
@@ -46,5 +63,10 @@ if __name__ == "__main__":
         for fleet in fleets():
             store.save(path := Path(folder, "models.npz"), fleet)
             for selection in ("slowest", "fair"):
-                seconds = statistics.median(select(path, selection) for _ in range(3))
-                print(f"{fleet.kind} models, {selection}: {seconds:.2f} s")
+                alone, whole = (
+                    "{:.2f} s ({:.2f} s of CPU)".format(
+                        *np.median([timed(path, selection) for _ in range(3)], axis=0)
+                    )
+                    for timed in (selection_alone, whole_command)
+                )
+                print(f"{fleet.kind}, {selection}: {alone}, the whole command {whole}")

@@ -241,7 +241,7 @@ def _describe_clients(fleet: "Fleet", most: int) -> dict[str, dict[str, object]]
     from fedswitch.hosts._slo.fingerprints import Fingerprints
 
     own, model = fleet.samples, fleet.own_model
-    timeouts = own.sums(own.censored * 1.0).astype(int)
+    timeouts = own.sums(own.censored.astype(float)).astype(int)
     columns = {"median_seconds": own.quantiles(0.5), "p99_seconds": own.quantiles(0.99)}
     if isinstance(model, Fingerprints):
         rate, location = model.parameters.T

@@ -1,6 +1,7 @@
 """Reads response times from a table with a row a sample."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
@@ -19,6 +20,7 @@ _NEVER = {"timeout", "timed_out", "inf", "infinity"}
 _FLAGS = dict.fromkeys(("1", "1_0", "true", "yes", "y", "timeout", "timed_out"), True)
 _FLAGS |= dict.fromkeys(("", "0", "0_0", "false", "no", "n", "ok"), False)
 _STATUSES = {"ok": False, "timeout": True, "timed_out": True}
+_NO_TIME = "the time is missing; give a number or the word timeout"
 _TOTALS = {"total", "totals", "grand_total", "sum", "average", "mean"}
 
 
@@ -36,6 +38,10 @@ def read_samples(path: Path) -> Fleet:
     if not reader.samples:
         raise InputError(f"{path}: there are no samples below the header")
     samples = Samples.of(len(reader.places), *zip(*reader.samples, strict=True))
+    for client, line in reader.untimed.items():
+        # Beside other samples it may be a timeout, and to skip it would flatter the client.
+        if samples.counts[client]:
+            raise table.error(line, _NO_TIME)
     return Fleet(list(reader.places), reader.devices, samples)
 
 
@@ -49,6 +55,9 @@ class _Reader:
         self.places: dict[str, int] = {}
         self.devices: list[str] = []
         self.samples: list[tuple[int, float, bool]] = []
+        self.untimed: dict[int, int] = {}
+        """The line on which each new client is given its device type alone."""
+        self._spellings: dict[str, str] = {}
         self._table = table
         line, cells = header
         names = [column_name(cell) for cell in cells]
@@ -86,6 +95,8 @@ class _Reader:
         if client == len(self.devices):
             self.devices.append("")
         if device:
+            folded = unicodedata.normalize("NFKC", device).casefold()
+            device = self._spellings.setdefault(folded, device)
             if (earlier := self.devices[client]) not in ("", device):
                 raise table.error(line, f"{name!r} is a {device!r} here, but a {earlier!r} above")
             self.devices[client] = device
@@ -95,8 +106,10 @@ class _Reader:
         elif time:
             seconds = self._seconds(line, time.removeprefix(">").strip())
             self.samples.append((client, seconds, censored or time.startswith(">")))
-        elif not device:
-            raise table.error(line, "the time is missing; give a number or the word timeout")
+        elif device:
+            self.untimed.setdefault(client, line)
+        else:
+            raise table.error(line, _NO_TIME)
 
     def _seconds(self, line: int, cell: str) -> float:
         number = self._table.number(line, "the time", cell, self._suffixes)

@@ -53,7 +53,10 @@ class Samples:
         owners = np.asarray(clients, np.intp)
         times, cut = np.asarray(seconds, np.float64), np.asarray(censored, np.bool_)
         ages = np.arange(owners.size) if serials is None else np.asarray(serials, np.intp)
-        order = np.argsort(_sort_keys(owners, times, cut), kind="stable")
+        given = cls(population, owners, times, cut, ages)
+        if (given._keys[:-1] <= given._keys[1:]).all():
+            return given
+        order = np.argsort(given._keys, kind="stable")
         return cls(population, owners[order], times[order], cut[order], ages[order])
 
     def extended(
@@ -111,7 +114,8 @@ class Samples:
 
     def means(self, cap: float) -> Floats:
         """Each client's mean, where no time counts as more than `cap`."""
-        shares = (self.after - self.before) * np.minimum(self.seconds, cap)
+        shares = self.after - self.before
+        shares *= np.minimum(self.seconds, cap)
         return self.sums(shares) + (1 - self.answered) * cap
 
     def quantiles(self, share: float) -> Floats:
@@ -135,12 +139,16 @@ class Samples:
 
     @cached_property
     def _keys(self) -> NDArray[np.complex128]:
-        return _sort_keys(self.clients, self.seconds, self.censored)
+        """A client that is censored at some time was slower than one that answered just then."""
+        keys = _pairs(self.clients, self.seconds)
+        keys.imag[self.censored] = np.nextafter(self.seconds[self.censored], np.inf)
+        return keys
 
     @cached_property
     def _levels(self) -> Floats:
         """`after`, behind a zero. Each censored sample passes its weight to the longer ones."""
-        later = self.starts[1:][self.clients] - np.arange(1.0, self.clients.size + 1)
+        later = np.repeat(self.starts[1:] - 1.0, self.counts)
+        later -= np.arange(later.size)
         if self.censored.any():
             passing = self.censored & (later > 0)
             gains = np.zeros(later.size + 1)
@@ -148,16 +156,10 @@ class Samples:
             gains = gains.cumsum()
             later[self.censored & ~passing] = 1
             later *= np.exp(gains[1:] - gains[self.starts[self.clients]])
-        return np.append(0.0, np.round(1 - later / self.counts[self.clients], 14).clip(0, 1))
-
-
-def _sort_keys(
-    clients: Indices, seconds: Floats, censored: NDArray[np.bool_]
-) -> NDArray[np.complex128]:
-    """A client that is censored at some time was slower than one that answered at that time."""
-    keys = _pairs(clients, seconds)
-    keys.imag[censored] = np.nextafter(seconds[censored], np.inf)
-    return keys
+        later /= np.repeat(self.counts, self.counts)
+        levels = np.zeros(later.size + 1)
+        np.subtract(1, later, out=levels[1:])
+        return levels.round(14, out=levels).clip(0, 1, out=levels)
 
 
 def _pairs(clients: Indices, seconds: Floats) -> NDArray[np.complex128]:

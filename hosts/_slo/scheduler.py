@@ -156,4 +156,5 @@ class Extrapolated:
 
 
 def _pareto(start: Floats, times: Floats) -> Floats:
-    return 1 - np.minimum(start / np.maximum(times, 1e-12), 1) ** _TAIL_EXPONENT
+    ratios: Floats = np.minimum(start / np.maximum(times, 1e-12), 1)
+    return 1 - ratios**_TAIL_EXPONENT

@@ -21,7 +21,7 @@ def written(folder, text):
     "text",
     [
         "client,seconds\na,0.7\na,1.5\nb,0.25\nb,>3\n",
-        "\ufeffTimes\r\n\r\nClient ID;Response time (s)\r\na;0,7\r\nb;0,25\r\na;1,5\r\nb;timeout\r\n",
+        "\ufeffTimes\r\n\r\nClient;Response time (s)\r\na;0,7\r\nb;0,25\r\na;1,5\r\nb;timeout\r\n",
         "latency_ms\tclient\tTimed out\n700\ta\tFALSE\n1500\ta\t\n250\tb\tFALSE\n3000\tb\tTRUE\n",
         ",client,seconds,status\n0,a,700 ms,ok\n1,a,1.5s,ok\n2,b,.25,ok\n3,b,,timeout\n",
         'client,seconds,\n"a",0.7,\na,1.5\n# more\nclient,seconds,\nb,2.5e-1\nb,inf\n,,\n',
@@ -43,6 +43,7 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("client,seconds\na,nan\n", "line 2: .*'nan'"),
         ("client,seconds\na,-1\n", "line 2: '-1' is not between"),
         ("client,seconds\na,\n", "line 2: the time is missing"),
+        ("client,seconds,device\na,,x\na,1,X\n", "line 2: the time is missing"),
         ("client,seconds\n,1\n", "line 2: the client's name is missing"),
         ("client,seconds\na,1,5\n", "line 2: 3 cells under 2 columns"),
         ("client,seconds,ms\na,1,5\n", "'seconds' and 'ms' mean the same"),

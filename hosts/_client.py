@@ -89,7 +89,7 @@ class Client:
             self._early.append(packet)
         elif current:
             current.now = now
-            current.part.on_datagram(datagram, source)
+            current.on_datagram(datagram, source)
 
     def on_message(self, message: pb.ServerMessage, now: float) -> None:
         self._heard_at = now
@@ -131,7 +131,7 @@ class Client:
         due_at = math.inf
         if self._round:
             self._round.now = now
-            due_at = self._round.part.poll()
+            due_at = self._round.poll()
         output, self._output = self._output, Output()
         if not self.done:
             output.deadline = min(due_at, self._heard_at + patience)

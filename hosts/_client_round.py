@@ -13,6 +13,8 @@ from fedswitch._wire import control_pb2 as pb
 from fedswitch._wire.check import CheckWords
 from fedswitch._wire.packets import Driver, Kind, Packet, RoundId
 from fedswitch.hosts._download import ModelReceiver
+from fedswitch.hosts._edge.catch_up import start_fetch
+from fedswitch.hosts._edge.transfers import Carrier
 from fedswitch.hosts._machine import Address, Output
 from fedswitch.hosts._modes import load_mode
 from fedswitch.hosts._quantise import Layout, Quantiser, measure, pack_exponents, unpack_exponents
@@ -65,6 +67,7 @@ class ClientRound:
         self.update: Update | None = None
         self._output = output
         self._receiver: ModelReceiver | None = None
+        self._fetch: Carrier | None = None
         self._scale: pb.Scale | None = None
         self._collecting = False
         self._sender: Sender | None = None
@@ -116,6 +119,8 @@ class ClientRound:
         body = message.WhichOneof("body")
         if body == "what_is_missing" and self._receiver:
             self.tell(pb.ClientMessage(missing=pb.Missing(pieces=self._receiver.missing())))
+        elif body == "fetch" and self._receiver:
+            self._fetch = start_fetch(self, message.fetch, self._receiver)
         elif body == "collect" and not self._collecting:
             self._collecting = True
             self._report_scale()
@@ -123,6 +128,15 @@ class ClientRound:
             self._start_upload(message.announce)
         elif body == "note":
             self.part.on_note(message.note)
+
+    def on_datagram(self, datagram: bytes, source: Address) -> None:
+        if self._fetch and self._receiver:
+            self._fetch.on_datagram(datagram, self.now)
+            self._take_model_if_whole(self._receiver)
+        self.part.on_datagram(datagram, source)
+
+    def poll(self) -> float:
+        return min(self.part.poll(), self._fetch.poll(self.now) if self._fetch else math.inf)
 
     def on_packet(self, packet: Packet) -> None:
         if not packet.clients >> self.begin.seat & 1:
@@ -142,7 +156,7 @@ class ClientRound:
     def _take_model_if_whole(self, receiver: ModelReceiver) -> None:
         if not receiver.whole:
             return
-        self._receiver = None
+        self._receiver = self._fetch = None
         try:
             self.hand_out(receiver.take())
         except RoundError as error:

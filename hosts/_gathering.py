@@ -4,6 +4,7 @@ Each client moves at its own pace, so one that is late or slow holds back nobody
 """
 
 import math
+from collections import Counter
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ from fedswitch._wire import control_pb2 as pb
 from fedswitch._wire.check import CheckWords
 from fedswitch._wire.packets import Kind, Packet
 from fedswitch.hosts._download import DownloadPass, all_missing
+from fedswitch.hosts._edge.catch_up import CatchUp
+from fedswitch.hosts._machine import Address
 from fedswitch.hosts._quantise import Quantiser, check_weight, pack_exponents, unpack_exponents
 from fedswitch.hosts._server_round import Listener, Phase, ServerRound
 
@@ -55,6 +58,10 @@ class Gathering(Listener):
         self._pass: DownloadPass | None = None
         # Clients of the latest pass, until they have said what they still lack.
         self._unconfirmed: set[str] = set()
+        # Clients that the passes no longer serve. They ask for the model by MDP.
+        self._fetching: set[str] = set()
+        self._catch_up: CatchUp | None = None
+        self._fruitless_passes: Counter[str] = Counter()
         self._asked_at = -math.inf
         self._gained = self._pass_may_gain = False
         self._collect_at = math.inf
@@ -83,6 +90,8 @@ class Gathering(Listener):
         if model := self._round.request.model:
             self._missing[name] = all_missing(len(model))
             self._gained = True
+            if self._pass or self._asked_at > -math.inf:
+                self._let_fetch(name)
         else:
             self._has_model(name)
 
@@ -94,6 +103,10 @@ class Gathering(Listener):
     def on_packet(self, packet: Packet) -> None:
         if packet.kind == Kind.ECHO and self._pass:
             self._pass.receive(packet, self._round.now)
+
+    def on_datagram(self, datagram: bytes, source: Address) -> None:
+        if self._catch_up and self._catch_up.serve(datagram, source):
+            self._round.progress_at = self._round.now
 
     def on_message(self, name: str, message: pb.ClientMessage) -> None:
         if message.HasField("missing") and name in self._missing:
@@ -107,7 +120,7 @@ class Gathering(Listener):
             waiting = {
                 current.seats[name]: pieces
                 for name, pieces in self._missing.items()
-                if name not in self._unconfirmed
+                if name not in self._unconfirmed and name not in self._fetching
             }
             if not waiting:
                 return math.inf
@@ -172,9 +185,20 @@ class Gathering(Listener):
         elif len(pieces) == len(before) and any(pieces):
             self._missing[name] = pieces
             self._unconfirmed.discard(name)
+            self._fruitless_passes[name] += pieces == before
+            heard_nothing = pieces == all_missing(len(self._round.request.model))
+            if heard_nothing or self._fruitless_passes[name] > 1:
+                self._let_fetch(name)
         if self._missing.get(name) != before:
             self._gained = True
             self._round.progress_at = self._round.now
+
+    def _let_fetch(self, name: str) -> None:
+        current = self._round
+        if not self._catch_up:
+            self._catch_up = CatchUp(current.id, current.request.model, current.links.send)
+        self._fetching.add(name)
+        current.tell([name], pb.ServerMessage(fetch=self._catch_up.gate.ticket))
 
     def _needs_no_model(self, name: str) -> None:
         self._unconfirmed.discard(name)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x66\x65\x64switch/_wire/control.proto\x12\x0c\x66\x65\x64switch.v1\"\xd4\x01\n\rClientMessage\x12\r\n\x05round\x18\x01 \x01(\r\x12\"\n\x04join\x18\x02 \x01(\x0b\x32\x12.fedswitch.v1.JoinH\x00\x12(\n\x07missing\x18\x03 \x01(\x0b\x32\x15.fedswitch.v1.MissingH\x00\x12$\n\x05scale\x18\x04 \x01(\x0b\x32\x13.fedswitch.v1.ScaleH\x00\x12(\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\x15.fedswitch.v1.FailureH\x00\x12\x0e\n\x04note\x18\x06 \x01(\x0cH\x00\x42\x06\n\x04\x62ody\"\xda\x02\n\rServerMessage\x12\r\n\x05round\x18\x01 \x01(\r\x12(\n\x07welcome\x18\x02 \x01(\x0b\x32\x15.fedswitch.v1.WelcomeH\x00\x12$\n\x05\x62\x65gin\x18\x03 \x01(\x0b\x32\x13.fedswitch.v1.BeginH\x00\x12.\n\x0fwhat_is_missing\x18\x04 \x01(\x0b\x32\x13.fedswitch.v1.EmptyH\x00\x12&\n\x07\x63ollect\x18\x05 \x01(\x0b\x32\x13.fedswitch.v1.EmptyH\x00\x12*\n\x08\x61nnounce\x18\x06 \x01(\x0b\x32\x16.fedswitch.v1.AnnounceH\x00\x12$\n\x03\x65nd\x18\x07 \x01(\x0b\x32\x15.fedswitch.v1.FailureH\x00\x12(\n\x07goodbye\x18\x08 \x01(\x0b\x32\x15.fedswitch.v1.FailureH\x00\x12\x0e\n\x04note\x18\t \x01(\x0cH\x00\x42\x06\n\x04\x62ody\"\x07\n\x05\x45mpty\"-\n\x07\x46\x61ilure\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x11\n\tbad_input\x18\x02 \x01(\x08\"\\\n\x04Join\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05index\x18\x03 \x01(\r\x12\x10\n\x08udp_port\x18\x04 \x01(\r\x12\r\n\x05token\x18\x05 \x01(\t\"W\n\x07Welcome\x12\x0b\n\x03job\x18\x01 \x01(\r\x12\x13\n\x0bincarnation\x18\x02 \x01(\x06\x12\x11\n\tmulticast\x18\x03 \x01(\x08\x12\x17\n\x0ftimeout_seconds\x18\x04 \x01(\x01\"\xa4\x01\n\x05\x42\x65gin\x12\x0c\n\x04seat\x18\x01 \x01(\r\x12\x14\n\x0ctensor_sizes\x18\x02 \x03(\x04\x12\x13\n\x0bmodel_bytes\x18\x03 \x01(\x04\x12\x14\n\x0cmodel_sha256\x18\x04 \x01(\x0c\x12\x15\n\rsettings_json\x18\x05 \x01(\t\x12\x0c\n\x04mode\x18\x06 \x01(\t\x12\x11\n\tmode_data\x18\x07 \x01(\x0c\x12\x14\n\x0cpushes_model\x18\x08 \x01(\x08\"\x19\n\x07Missing\x12\x0e\n\x06pieces\x18\x01 \x01(\x0c\"\'\n\tExponents\x12\x0b\n\x03top\x18\x01 \x01(\x11\x12\r\n\x05\x62\x65low\x18\x02 \x01(\x0c\"C\n\x05Scale\x12*\n\texponents\x18\x01 \x01(\x0b\x32\x17.fedswitch.v1.Exponents\x12\x0e\n\x06weight\x18\x02 \x01(\x01\"L\n\x08\x41nnounce\x12*\n\texponents\x18\x01 \x01(\x0b\x32\x17.fedswitch.v1.Exponents\x12\x14\n\x0c\x63lient_count\x18\x02 \x01(\r2R\n\x07\x43ontrol\x12G\n\x07Session\x12\x1b.fedswitch.v1.ClientMessage\x1a\x1b.fedswitch.v1.ServerMessage(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x66\x65\x64switch/_wire/control.proto\x12\x0c\x66\x65\x64switch.v1\"\xd4\x01\n\rClientMessage\x12\r\n\x05round\x18\x01 \x01(\r\x12\"\n\x04join\x18\x02 \x01(\x0b\x32\x12.fedswitch.v1.JoinH\x00\x12(\n\x07missing\x18\x03 \x01(\x0b\x32\x15.fedswitch.v1.MissingH\x00\x12$\n\x05scale\x18\x04 \x01(\x0b\x32\x13.fedswitch.v1.ScaleH\x00\x12(\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\x15.fedswitch.v1.FailureH\x00\x12\x0e\n\x04note\x18\x06 \x01(\x0cH\x00\x42\x06\n\x04\x62ody\"\xeb\x02\n\rServerMessage\x12\r\n\x05round\x18\x01 \x01(\r\x12(\n\x07welcome\x18\x02 \x01(\x0b\x32\x15.fedswitch.v1.WelcomeH\x00\x12$\n\x05\x62\x65gin\x18\x03 \x01(\x0b\x32\x13.fedswitch.v1.BeginH\x00\x12.\n\x0fwhat_is_missing\x18\x04 \x01(\x0b\x32\x13.fedswitch.v1.EmptyH\x00\x12&\n\x07\x63ollect\x18\x05 \x01(\x0b\x32\x13.fedswitch.v1.EmptyH\x00\x12*\n\x08\x61nnounce\x18\x06 \x01(\x0b\x32\x16.fedswitch.v1.AnnounceH\x00\x12$\n\x03\x65nd\x18\x07 \x01(\x0b\x32\x15.fedswitch.v1.FailureH\x00\x12(\n\x07goodbye\x18\x08 \x01(\x0b\x32\x15.fedswitch.v1.FailureH\x00\x12\x0e\n\x04note\x18\t \x01(\x0cH\x00\x12\x0f\n\x05\x66\x65tch\x18\n \x01(\x0cH\x00\x42\x06\n\x04\x62ody\"\x07\n\x05\x45mpty\"-\n\x07\x46\x61ilure\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x11\n\tbad_input\x18\x02 \x01(\x08\"\\\n\x04Join\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05index\x18\x03 \x01(\r\x12\x10\n\x08udp_port\x18\x04 \x01(\r\x12\r\n\x05token\x18\x05 \x01(\t\"W\n\x07Welcome\x12\x0b\n\x03job\x18\x01 \x01(\r\x12\x13\n\x0bincarnation\x18\x02 \x01(\x06\x12\x11\n\tmulticast\x18\x03 \x01(\x08\x12\x17\n\x0ftimeout_seconds\x18\x04 \x01(\x01\"\xa4\x01\n\x05\x42\x65gin\x12\x0c\n\x04seat\x18\x01 \x01(\r\x12\x14\n\x0ctensor_sizes\x18\x02 \x03(\x04\x12\x13\n\x0bmodel_bytes\x18\x03 \x01(\x04\x12\x14\n\x0cmodel_sha256\x18\x04 \x01(\x0c\x12\x15\n\rsettings_json\x18\x05 \x01(\t\x12\x0c\n\x04mode\x18\x06 \x01(\t\x12\x11\n\tmode_data\x18\x07 \x01(\x0c\x12\x14\n\x0cpushes_model\x18\x08 \x01(\x08\"\x19\n\x07Missing\x12\x0e\n\x06pieces\x18\x01 \x01(\x0c\"\'\n\tExponents\x12\x0b\n\x03top\x18\x01 \x01(\x11\x12\r\n\x05\x62\x65low\x18\x02 \x01(\x0c\"C\n\x05Scale\x12*\n\texponents\x18\x01 \x01(\x0b\x32\x17.fedswitch.v1.Exponents\x12\x0e\n\x06weight\x18\x02 \x01(\x01\"L\n\x08\x41nnounce\x12*\n\texponents\x18\x01 \x01(\x0b\x32\x17.fedswitch.v1.Exponents\x12\x14\n\x0c\x63lient_count\x18\x02 \x01(\r2R\n\x07\x43ontrol\x12G\n\x07Session\x12\x1b.fedswitch.v1.ClientMessage\x1a\x1b.fedswitch.v1.ServerMessage(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,25 +34,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CLIENTMESSAGE']._serialized_start=48
   _globals['_CLIENTMESSAGE']._serialized_end=260
   _globals['_SERVERMESSAGE']._serialized_start=263
-  _globals['_SERVERMESSAGE']._serialized_end=609
-  _globals['_EMPTY']._serialized_start=611
-  _globals['_EMPTY']._serialized_end=618
-  _globals['_FAILURE']._serialized_start=620
-  _globals['_FAILURE']._serialized_end=665
-  _globals['_JOIN']._serialized_start=667
-  _globals['_JOIN']._serialized_end=759
-  _globals['_WELCOME']._serialized_start=761
-  _globals['_WELCOME']._serialized_end=848
-  _globals['_BEGIN']._serialized_start=851
-  _globals['_BEGIN']._serialized_end=1015
-  _globals['_MISSING']._serialized_start=1017
-  _globals['_MISSING']._serialized_end=1042
-  _globals['_EXPONENTS']._serialized_start=1044
-  _globals['_EXPONENTS']._serialized_end=1083
-  _globals['_SCALE']._serialized_start=1085
-  _globals['_SCALE']._serialized_end=1152
-  _globals['_ANNOUNCE']._serialized_start=1154
-  _globals['_ANNOUNCE']._serialized_end=1230
-  _globals['_CONTROL']._serialized_start=1232
-  _globals['_CONTROL']._serialized_end=1314
+  _globals['_SERVERMESSAGE']._serialized_end=626
+  _globals['_EMPTY']._serialized_start=628
+  _globals['_EMPTY']._serialized_end=635
+  _globals['_FAILURE']._serialized_start=637
+  _globals['_FAILURE']._serialized_end=682
+  _globals['_JOIN']._serialized_start=684
+  _globals['_JOIN']._serialized_end=776
+  _globals['_WELCOME']._serialized_start=778
+  _globals['_WELCOME']._serialized_end=865
+  _globals['_BEGIN']._serialized_start=868
+  _globals['_BEGIN']._serialized_end=1032
+  _globals['_MISSING']._serialized_start=1034
+  _globals['_MISSING']._serialized_end=1059
+  _globals['_EXPONENTS']._serialized_start=1061
+  _globals['_EXPONENTS']._serialized_end=1100
+  _globals['_SCALE']._serialized_start=1102
+  _globals['_SCALE']._serialized_end=1169
+  _globals['_ANNOUNCE']._serialized_start=1171
+  _globals['_ANNOUNCE']._serialized_end=1247
+  _globals['_CONTROL']._serialized_start=1249
+  _globals['_CONTROL']._serialized_end=1331
 # @@protoc_insertion_point(module_scope)

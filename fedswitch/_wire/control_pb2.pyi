@@ -23,7 +23,7 @@ class ClientMessage(_message.Message):
     def __init__(self, round: _Optional[int] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., missing: _Optional[_Union[Missing, _Mapping]] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., note: _Optional[bytes] = ...) -> None: ...
 
 class ServerMessage(_message.Message):
-    __slots__ = ("round", "welcome", "begin", "what_is_missing", "collect", "announce", "end", "goodbye", "note")
+    __slots__ = ("round", "welcome", "begin", "what_is_missing", "collect", "announce", "end", "goodbye", "note", "fetch")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
     BEGIN_FIELD_NUMBER: _ClassVar[int]
@@ -33,6 +33,7 @@ class ServerMessage(_message.Message):
     END_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
+    FETCH_FIELD_NUMBER: _ClassVar[int]
     round: int
     welcome: Welcome
     begin: Begin
@@ -42,7 +43,8 @@ class ServerMessage(_message.Message):
     end: Failure
     goodbye: Failure
     note: bytes
-    def __init__(self, round: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., what_is_missing: _Optional[_Union[Empty, _Mapping]] = ..., collect: _Optional[_Union[Empty, _Mapping]] = ..., announce: _Optional[_Union[Announce, _Mapping]] = ..., end: _Optional[_Union[Failure, _Mapping]] = ..., goodbye: _Optional[_Union[Failure, _Mapping]] = ..., note: _Optional[bytes] = ...) -> None: ...
+    fetch: bytes
+    def __init__(self, round: _Optional[int] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., begin: _Optional[_Union[Begin, _Mapping]] = ..., what_is_missing: _Optional[_Union[Empty, _Mapping]] = ..., collect: _Optional[_Union[Empty, _Mapping]] = ..., announce: _Optional[_Union[Announce, _Mapping]] = ..., end: _Optional[_Union[Failure, _Mapping]] = ..., goodbye: _Optional[_Union[Failure, _Mapping]] = ..., note: _Optional[bytes] = ..., fetch: _Optional[bytes] = ...) -> None: ...
 
 class Empty(_message.Message):
     __slots__ = ()

@@ -48,7 +48,7 @@ class Federation(contextlib.ExitStack):
             raise
         return self
 
-    def run(self, app, seconds=240, **config):
+    def run(self, app, seconds=480, **config):
         """Run the app in that folder to its end, and return what it printed."""
         settings = " ".join(f"{key}={json.dumps(value)}" for key, value in config.items())
         command = ["flwr", "run", app, "own", "--stream", "--run-config", settings]

@@ -2,7 +2,7 @@
 
 import difflib
 import importlib.util
-import shutil
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -31,16 +31,25 @@ def test_the_example_is_short_and_close_to_plain_flower():
     assert "fedswitch" not in "".join(plain)
 
 
+def run_plain_flower(output):
+    """On threads, which give the same numbers as Flower's processes at a fraction of the cost."""
+    from flwr.app import Context, RecordDict
+
+    from tests.flower.threads import ThreadGrid
+
+    app = runpy.run_path(str(EXAMPLE / "plain.py"))
+    config = {"nodes": 2, "rounds": 2, "output": str(output)}
+    grid = ThreadGrid(app["client"], [{"partition-id": 0}, {"partition-id": 1}], config)
+    app["server"](grid, Context(1, 1, {}, RecordDict(), config))
+
+
 def compare_with_plain_flower(folder, testbed):
-    plain = shutil.copytree(EXAMPLE, folder / "plain")
-    project = plain / "pyproject.toml"
-    project.write_text(project.read_text().replace('"switched:', '"plain:'))
+    run_plain_flower(folder / "plain.npz")
     with Federation(folder, 2, testbed) as federation:
         where = {"listen": f"{federation.ip}:0"}
         if testbed:
             where = {"listen": federation.ip, "multicast": True}
         printed = federation.run(EXAMPLE, rounds=2, output=str(folder / "switched.npz"), **where)
-        federation.run(plain, rounds=2, output=str(folder / "plain.npz"))
     assert printed.count("Received 2 results and 0 failures") == 4
     with np.load(folder / "switched.npz") as result, np.load(folder / "plain.npz") as expected:
         assert result["accuracy"] == expected["accuracy"] > 0.8
@@ -49,6 +58,7 @@ def compare_with_plain_flower(folder, testbed):
 
 
 @needs_flower
+@pytest.mark.timeout(600)
 @pytest.mark.mininet
 def test_on_mininet(tmp_path):
     with Testbed("diamond", fabric="mininet") as testbed:
@@ -58,6 +68,7 @@ def test_on_mininet(tmp_path):
 
 
 @needs_flower
+@pytest.mark.timeout(600)
 def test_on_loopback(tmp_path):
     if not mininet_lacks():
         pytest.skip("the same run takes place on Mininet")

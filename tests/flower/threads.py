@@ -11,17 +11,19 @@ FIRST_NODE = 2**63
 
 
 class ThreadGrid:
-    def __init__(self, app, node_configs):
+    def __init__(self, app, node_configs, run_config=None):
         TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
         self.carried = []
         """Every message and reply."""
         self._app, self._nodes, self._running = app, {}, {}
+        self._run_config = run_config or {}
         for config in node_configs:
             self.add_node(config)
 
     def add_node(self, config):
         node = FIRST_NODE + len(self._nodes)
-        self._nodes[node] = ThreadPoolExecutor(1), Context(1, node, config, RecordDict(), {})
+        context = Context(1, node, config, RecordDict(), self._run_config)
+        self._nodes[node] = ThreadPoolExecutor(1), context
 
     def get_node_ids(self):
         return list(self._nodes)

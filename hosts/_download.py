@@ -9,10 +9,11 @@ import numpy as np
 from fedswitch._errors import RoundError
 from fedswitch._wire.packets import Kind, Packet, RoundId, set_of
 from fedswitch._wire.sizes import MODEL_PIECE_BYTES
-from fedswitch.hosts._window import BURST, Window, copies_of
+from fedswitch.hosts._window import BURST, INSISTENT_COPIES, Window
 
 # Only this many clients answer polls, so the answers do not grow with the round.
 _PACERS = 16
+_FEW_PIECES = 4
 _SILENT_POLLS = 8
 
 
@@ -49,8 +50,8 @@ class DownloadPass:
             union |= bitmap
         packed = np.frombuffer(union.to_bytes(len(all_missing(len(model))), "big"), np.uint8)
         self._pieces = np.flatnonzero(np.unpackbits(packed, count=piece_count(len(model))))
-        if insist:
-            self._pieces = np.tile(self._pieces, copies_of(len(self._pieces) or 1))
+        if insist and len(self._pieces) <= _FEW_PIECES:
+            self._pieces = np.tile(self._pieces, INSISTENT_COPIES)
         # Ties go to seats spread over the round, as neighbours tend to share their links.
         stride = -(-len(bitmaps) // _PACERS)
         neediest = sorted(bitmaps, key=lambda seat: (-bitmaps[seat].bit_count(), seat % stride))

@@ -10,7 +10,7 @@ import numpy as np
 from fedswitch._wire.check import CheckWords
 from fedswitch._wire.packets import Kind, Packet, RoundId, seats_in, set_of
 from fedswitch._wire.sizes import FLAG_AROUND, LANES, SLOTS_PER_JOB
-from fedswitch.hosts._window import BURST, Window, copies_of
+from fedswitch.hosts._window import BURST, INSISTENT_COPIES, Window
 
 # A grant wakes every client, so the window opens by at least this many chunks where it can.
 _GRANT_STEP = BURST
@@ -132,11 +132,11 @@ class Upload:
         """The packets that are due. Sets `deadline` to when more will be."""
         self.deadline = math.inf
         repairs = self._repair(now)
+        if now > self.progress_at + _INSIST_AFTER_TIMEOUTS * self._window.timeout(0):
+            oldest = [request for request in repairs if request.chunk == self._finished_below]
+            repairs += oldest * (INSISTENT_COPIES - 1)
         # The grant goes first: it is what tells a restarted switch the round.
-        packets = self._grant(now, repeat=bool(repairs)) + repairs
-        if repairs and now > self.progress_at + _INSIST_AFTER_TIMEOUTS * self._window.timeout(0):
-            return packets * copies_of(len(packets))
-        return packets
+        return self._grant(now, repeat=bool(repairs)) + repairs
 
     def _missing(self, chunk: int) -> int:
         return self._live & ~self.held[chunk]

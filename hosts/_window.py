@@ -9,20 +9,14 @@ from typing import NamedTuple
 
 # BMv2 queues 64 packets a port, so nothing is released in greater bursts than this.
 BURST = 32
+# Of a packet that keeps being lost. At 20% loss on each of eight links, one in 35 is answered.
+INSISTENT_COPIES = 16
 _FIRST_TIMEOUT_SECONDS = 0.5
 _TIMEOUT_SLACK_SECONDS = 0.02
 _LONGEST_BACKOFF_SECONDS = 0.5
 _TOKENS_KEPT = 4096
 # Odd, so that tokens are distinct and a flipped bit does not give another recent one.
 _TOKEN_FACTOR = 0x9E3779B1
-
-
-def copies_of(packets: int) -> int:
-    """How often to send each of a few packets that keep being lost.
-
-    At 20% loss on each of eight links, one request in 35 is answered.
-    """
-    return max(1, min(16, 2 * BURST // packets))
 
 
 class _Stamp(NamedTuple):

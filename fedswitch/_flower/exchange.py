@@ -2,11 +2,9 @@
 
 import logging
 import secrets
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -62,11 +60,14 @@ class Exchange:
     def run(self, open_server: OpenServer, seconds: float, reply_seconds: float) -> list[Message]:
         """A reply or an error for each message. Nodes have `seconds` to train or evaluate."""
         token = secrets.token_hex(16)
-        with open_server(clients=max(self._nodes) + 1, token=token) as server:
+        # Flower stops a run by a signal that the main thread sees only if it wakes now and then.
+        with (
+            ThreadPoolExecutor(1) as thread,
+            open_server(clients=max(self._nodes) + 1, token=token) as server,
+        ):
             replies = Replies(self._grid, self._orders(server.address, token))
             deadline = time.monotonic() + seconds
-            with self._watching(server, replies):
-                self._serve(server, seconds)
+            self._watch(thread.submit(self._serve, server, seconds), server, replies)
         now = time.monotonic()
         served = [node for index, node in self._nodes.items() if index not in self._left_out]
         replies.wait(served, now + reply_seconds if self._weight_key else deadline)
@@ -82,29 +83,14 @@ class Exchange:
             for message in self._messages.values()
         ]
 
-    @contextmanager
-    def _watching(self, server: "Server", replies: Replies) -> Iterator[None]:
+    def _watch(self, serving: "Future[None]", server: "Server", replies: Replies) -> None:
         """Stops the wait for a node that has replied: it may have failed before it could join."""
-        ended = threading.Event()
-
-        def watch() -> None:
-            try:
-                while not ended.wait(POLL_SECONDS):
-                    replies.pull()
-                    for index, node in self._nodes.items():
-                        if node in replies.by_node:
-                            server.leave_out(index, "replied without taking part")
-            except BaseException:
-                server.close()
-                raise
-
-        with ThreadPoolExecutor(1) as thread:
-            watcher = thread.submit(watch)
-            try:
-                yield
-            finally:
-                ended.set()
-                watcher.result()
+        while not wait([serving], POLL_SECONDS).done:
+            replies.pull()
+            for index, node in self._nodes.items():
+                if node in replies.by_node:
+                    server.leave_out(index, "replied without taking part")
+        serving.result()
 
     def _serve(self, server: "Server", seconds: float) -> None:
         clients = list(self._nodes)

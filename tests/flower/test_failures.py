@@ -1,5 +1,6 @@
 """Nodes that fail, come late or are set up wrongly."""
 
+import signal
 import threading
 
 import numpy as np
@@ -145,3 +146,21 @@ def test_an_error_of_the_grid_ends_the_run():
             InNetwork(train_only(), "127.0.0.1:0").start(grid, initial(), 1)
     finally:
         ended.set()
+
+
+def test_a_run_stops_when_a_thread_of_flower_raises_a_signal():
+    def stop(*_):
+        signal.raise_signal(signal.SIGUSR1)
+        ended.wait(600)
+
+    def on_signal(*_):
+        raise SystemExit
+
+    ended, before = threading.Event(), signal.signal(signal.SIGUSR1, on_signal)
+    strategy = flower.FedAvg(min_train_nodes=1, min_available_nodes=1)
+    try:
+        with pytest.raises(SystemExit):
+            run(strategy, make_app(alter=stop), NODES[:1], timeout=3600)
+    finally:
+        ended.set()
+        signal.signal(signal.SIGUSR1, before)

@@ -84,7 +84,7 @@ def _upstreams(
     upstreams: dict[int | None, tuple[str, int]] = {}
     for text in texts:
         number, has_job, address = text.rpartition("=")
-        job = click.IntRange(1, MAX_JOB).convert(number, option, context) if has_job else None
+        job = click.IntRange(1, MAX_JOB)(number, option, context) if has_job else None
         if job in upstreams:
             raise click.BadParameter(f"two serve {f'job {job}' if job else 'every job'}: use JOB=")
         try:

@@ -47,7 +47,7 @@ class _Miss:
         if asks := tries == self._tries:
             self._tries = (tries + 1) & 0xFFFF
         _WAITER.pack_into(self.waiters, place * _WAITER.size, seat, token, self._tries)
-        return asks
+        return bool(asks)
 
 
 class Downloads:

@@ -48,7 +48,7 @@ class Mean:
     def __init__(self, first: Share) -> None:
         self.clients, self.weight, self.error = first.clients, first.weight, first.error
         self._step = math.ldexp(1.0, first.exponent)
-        self.values: NDArray[np.float64] = np.frombuffer(first.lanes, _LANE) * self._step
+        self.values: NDArray[Any] = np.frombuffer(first.lanes, _LANE) * self._step
 
     def takes(self, share: Share) -> bool:
         return not self.clients & share.clients and len(share.lanes) == 4 * len(self.values)

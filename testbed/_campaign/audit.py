@@ -35,7 +35,7 @@ def check_result(
 
 def mean_of(updates: Sequence[Update], span: slice) -> np.ndarray:
     total = sum(update.weight * update.values[span].astype(np.float64) for update in updates)
-    return np.asarray(total) / sum(update.weight for update in updates)
+    return np.asarray(total / sum(update.weight for update in updates))
 
 
 def check_packets(

@@ -105,8 +105,7 @@ class _Root:
             mean = (torch.cat(theirs) * (peers / self._ranks) + own / self._ranks).to(values.dtype)
             self._server.broadcast(mean, quorum=peers)
         except FedswitchError as error:
-            cause = re.sub(r"(clients? )?#(\d+)", lambda at: f"rank {int(at[2]) + 1}", str(error))
-            failure = RoundError(cause)
+            failure = _about_ranks(error)
             # The other ranks then fail at once, with the same cause.
             self._server.__exit__(RoundError, failure, None)
             raise failure from None
@@ -138,11 +137,20 @@ class _Peer:
         watchdog.start()
         try:
             task = next(self._client, None)
+        except FedswitchError as error:
+            raise _about_ranks(error) from None
         finally:
             watchdog.cancel()
         if task is None:
             raise RoundError(f"rank 0 ended the job, or did not take part within {patience:g} s")
         return task
+
+
+def _about_ranks(error: FedswitchError) -> RoundError:
+    """The user knows ranks, and not clients' indices."""
+    return RoundError(
+        re.sub(r"(clients? )?#(\d+)", lambda at: f"rank {int(at[2]) + 1}", str(error))
+    )
 
 
 def _widened(values: torch.Tensor) -> torch.Tensor:

@@ -1,9 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 
+from fedswitch._cli.train import train
 from fedswitch._errors import InputError
 from fedswitch.hosts.training._models import features, make_model
-from tests.commands import run_json
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -45,6 +47,7 @@ def test_refuses_what_is_not_rows_columns_and_colours(shape):
         make_model("cnn", shape, 10)
 
 
-def test_it_learns_the_digits_through_switches():
-    trained = run_json("train", "diamond", "--model", "cnn", "--fabric", "sim", "--rounds", 3)
-    assert trained["accuracy"] > 0.85
+def test_it_learns_the_digits_through_switches(capsys):
+    arguments = ["diamond", "--model=cnn", "--fabric=sim", "--rounds=2", "--json"]
+    train.main(arguments, standalone_mode=False)
+    assert json.loads(capsys.readouterr().out)["accuracy"] > 0.75

@@ -3,15 +3,19 @@
 No order can make a wrong sum. This one keeps the server and its clients connected throughout.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from fedswitch._wire.sizes import MAX_CLIENTS
 from fedswitch.controller._entries import DEFAULT_ROUTE, GROUPS, Action, Key, Tables
 from fedswitch.controller._plan import Plan
 from fedswitch.topologies._network import Network
 
 # The whole contents that some switches have next. They can be written at the same time.
 Stage = dict[str, Tables]
+
+_BRANCHES = ("branches_in", "branches_out")
+_EVERYONE = (1 << MAX_CLIENTS) - 1
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,12 @@ def plan_transition(
     network: Network, plan: Plan, current: Mapping[str, Tables], wanted: Mapping[str, Tables]
 ) -> Transition:
     """Only the switches in `current` are changed, and only where they differ."""
-    state = {name: tables for name, tables in current.items() if tables != wanted.get(name, {})}
+    detours = _detours(network, plan, current, wanted)
+    state = {
+        name: tables
+        for name, tables in current.items()
+        if name in detours or tables != wanted.get(name, {})
+    }
     goal = {name: wanted.get(name, {}) for name in state}
 
     def stage(targets: Mapping[str, Tables]) -> Iterator[Stage]:
@@ -43,7 +52,8 @@ def plan_transition(
         return stage({name: flipped(name) for name in names})
 
     levels = _levels(network, plan, [name for name in state if goal[name]])
-    make = list(stage({name: _widened(state[name], goal[name]) for name in state}))
+    wide = {name: _widened(state[name], goal[name], detours.get(name, ())) for name in state}
+    make = list(stage(wide))
     # A switch points at its new neighbour only once that one has a whole route: so nothing loops.
     for names in reversed(levels):
         make += flip(names, upwards=False)
@@ -68,13 +78,34 @@ def _levels(network: Network, plan: Plan, switches: list[str]) -> list[list[str]
     return [levels[depth] for depth in sorted(levels)]
 
 
-def _widened(old: Tables, new: Tables) -> Tables:
+def _detours(
+    network: Network, plan: Plan, current: Mapping[str, Tables], wanted: Mapping[str, Tables]
+) -> dict[str, set[int]]:
+    """The ports on the new way up from each switch that changes its parent.
+
+    Until the switches below it have changed too, it brings their clients along, although neither
+    the old tree nor the new one has them there.
+    """
+    ports: dict[str, set[int]] = {}
+    for name, tables in current.items():
+        new = wanted.get(name, {}).get(DEFAULT_ROUTE)
+        if new and tables.get(DEFAULT_ROUTE, new) != new:
+            while (parent := plan.next_hop[name]) != network.server:
+                ports.setdefault(parent, set()).add(network.port(parent, name))
+                name = parent
+    return ports
+
+
+def _widened(old: Tables, new: Tables, open_ports: Collection[int]) -> Tables:
     """Everything new that can stand beside the old."""
     both = new | old
     for key in new.keys() & old.keys():
         before, after = old[key].arguments, new[key].arguments
         if key.table == GROUPS:
             both[key] = Action("", tuple(sorted({*before, *after})))
-        elif key.table in ("branches_in", "branches_out"):
+        elif key.table in _BRANCHES:
             both[key] = Action(new[key].name, (before[0] | after[0],))
+    for key, action in new.items():
+        if key.table in _BRANCHES and key.match[1] in open_ports:
+            both[key] = Action(action.name, (_EVERYONE,))
     return both

@@ -37,6 +37,8 @@ HARMFUL: dict[str, list[Event]] = {
     "controller death": [World.kill_controller],
     "server death": [World.kill_server],
 }
+# Something must be mended after these, but they too may cost the round no client.
+_SURVIVED = ("switch restart", "controller death")
 SEVERAL = "several at once"
 
 
@@ -114,6 +116,7 @@ class Episode:
 
     def _run(self, kind: str, request: RoundRequest, faults: Faults) -> tuple[str, str]:
         world, every = self._world, self.harmless | self.harmful
+        must_finish = kind in self.harmless or kind in _SURVIVED
         kinds = self._rng.sample(sorted(every), 3) if kind == SEVERAL else [kind]
         world.set_faults(faults)
         world.at_server.clear()
@@ -123,7 +126,7 @@ class Episode:
                 request, [event for own in kinds for event in every[own]]
             )
         except RoundError as error:
-            if kind in self.harmless:
+            if must_finish:
                 raise Violation(f"it failed: {error}") from None
             return "error", str(error)
         finally:
@@ -135,7 +138,7 @@ class Episode:
         if not world.damaging:
             self._check_packets(request, result)
         whole = result.contributors == len(request.clients)
-        if result.contributors < (request.quorum or 0) or (kind in self.harmless and not whole):
+        if result.contributors < (request.quorum or 0) or (must_finish and not whole):
             raise Violation(f"it left out {result.left_out}")
         words = f"{result.contributors} contributors, {result.upload_seconds:.3f} s"
         return "whole" if whole else "partial", words

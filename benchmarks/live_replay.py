@@ -40,9 +40,8 @@ def main(source="synthetic", policy="eager"):
     with open_fabric(network, decisions[policy][0].plan, workers, options) as fabric:
         live = LiveReplay(fabric, network, trace, decisions[policy])
         live.play(run_slot)
-    print(
-        f"{len(rounds)} rounds in {SLOTS} slots, all exact, {sum(r.repairs for r in rounds)} repairs"
-    )
+    repairs = sum(result.repairs for result in rounds)
+    print(f"{len(rounds)} rounds in {SLOTS} slots, all exact, {repairs} repairs")
     for name, figure in live.summary().items():
         print(f"{name}: {figure:.4g}")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from fedswitch import _loop
 from fedswitch.controller._encoding import decode_tables, table_queries, updates
 from fedswitch.controller._entries import Tables
-from fedswitch.controller._p4runtime import Switches, SwitchError
+from fedswitch.controller._p4runtime import SwitchError, Switches
 from fedswitch.controller._transition import Stage
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import TracebackType
 from typing import Any
@@ -47,22 +47,15 @@ class Server:
         mode: str = "switch",
         **mode_options: Any,
     ) -> None:
-        if mode not in ("switch", "overlay", "edge"):
-            raise InputError(f"a server's mode must be 'switch', 'overlay' or 'edge', not {mode!r}")
-        boxes = mode_options.pop("edge_boxes", None) if mode == "edge" else None
-        if mode_options and mode != "overlay":
-            raise InputError(f"{min(mode_options)!r} is not an option of a server in mode {mode!r}")
-        overlay = OverlayRounds(self._run, OverlayOptions.of(**mode_options))
-        self._run_round: RunRound = overlay if mode == "overlay" else self._run
         check_client_count(clients)
         check_timeout(timeout)
         if not 0 < job <= MAX_JOB:
             raise InputError(f"a job's number must be from 1 to {MAX_JOB}, not {job}")
         controller = controller and parse_grpc_address(controller)
         self._names = list(map(client_name, range(clients)))
-        self._run_broadcast: RunRound = self._run
-        if mode == "edge":
-            self._run_round = self._run_broadcast = edge_rounds(self._run, boxes or {}, self._names)
+        self._run_round = _in_mode(mode, mode_options, self._run, self._names)
+        # Only edge boxes change the way down.
+        self._run_broadcast = self._run_round if mode == "edge" else self._run
         multicast = multicast or bool(controller)
         options = ServerOptions(job, multicast, timeout, token, tls, client_count=clients)
         self._closed = False
@@ -171,3 +164,13 @@ class Server:
         outcome = self._steering.round(replace(request, clients=routed))
         cut_off = dict.fromkeys(set(request.clients).difference(routed), "has no route")
         return replace(outcome, left_out={**outcome.left_out, **cut_off})
+
+
+def _in_mode(mode: str, options: dict[str, Any], run: RunRound, names: Sequence[str]) -> RunRound:
+    if mode not in ("switch", "overlay", "edge"):
+        raise InputError(f"a server's mode must be 'switch', 'overlay' or 'edge', not {mode!r}")
+    if mode == "overlay":
+        return OverlayRounds(run, OverlayOptions.of(**options))
+    if unknown := options.keys() - ({"edge_boxes"} if mode == "edge" else set()):
+        raise InputError(f"{min(unknown)!r} is not an option of a server in mode {mode!r}")
+    return edge_rounds(run, options.get("edge_boxes") or {}, names) if mode == "edge" else run

@@ -9,7 +9,7 @@ from fedswitch._report._load import link_loads
 from fedswitch._report._page import render
 from fedswitch.controller._plan import Plan
 from fedswitch.hosts._slo.history import History
-from fedswitch.hosts.training._fedavg import TrainingResult
+from fedswitch.hosts.training._result import TrainingResult
 from fedswitch.hosts.training._spec import TrainingSpec
 from fedswitch.topologies._network import Network
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fedswitch._wire.packets import Kind, Packet, RoundId
 from fedswitch._wire.sizes import FORMAT_VERSION, LANES, SET_BYTES
 
-TAG = _TAG = struct.Struct(">BBHQIIBBHI")
+TAG = struct.Struct(">BBHQIIBBHI")
 _CHUNK_AT = struct.calcsize(">BBHQI")
 _BODY_AT = TAG.size + SET_BYTES
 _ORDER_END = _BODY_AT + 8

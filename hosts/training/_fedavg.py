@@ -17,8 +17,6 @@ from fedswitch.hosts.training._random import Stream, generator
 from fedswitch.hosts.training._result import TrainingResult
 from fedswitch.hosts.training._spec import TrainingSpec
 
-__all__ = ["Steer", "Training", "TrainingResult", "train"]
-
 # Bounds the memory that test images take as float32.
 _SCORING_BATCH = 1024
 

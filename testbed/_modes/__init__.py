@@ -31,7 +31,8 @@ def set_up(
     module, name = MODES[mode].split(":")
     function = getattr(import_module(module), name)
     given = {option: value for option, value in options.items() if value is not None}
-    for option in sorted(given.keys() - list(inspect.signature(function).parameters)[2:]):
-        raise InputError(f"--{option.replace('_', '-')} does not apply to --mode {mode}")
+    if unknown := given.keys() - list(inspect.signature(function).parameters)[2:]:
+        option = min(unknown)
+        raise InputError(f"the option {option.replace('_', '-')} does not apply to --mode {mode}")
     setup: Setup = function(network, placing, **given)
     return setup

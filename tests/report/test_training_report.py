@@ -7,7 +7,7 @@ import pytest
 
 from fedswitch._report import write_training_report
 from fedswitch.controller._planner import make_plan
-from fedswitch.hosts.training._fedavg import TrainingResult
+from fedswitch.hosts.training._result import TrainingResult
 from fedswitch.hosts.training._spec import TrainingSpec
 from fedswitch.topologies._load import load_network
 from tests.report.page import (

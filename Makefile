@@ -54,7 +54,7 @@ demo: setup
 	$(BIN)/fedswitch train zoo:Abilene --model mlp $(ARGS)
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -28,7 +28,7 @@ from fedswitch.testbed._faults import Faults
 from fedswitch.testbed._options import FabricOptions
 from fedswitch.topologies._load import load_network
 
-SIZE, REPEATS = 1_000_000, 5
+SIZE, REPEATS = 1_000_000, 3
 SWITCHES = [switch for switch in ("bmv2", "embedded") if not pair_lacks("mininet", switch)]
 
 

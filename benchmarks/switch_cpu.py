@@ -14,7 +14,7 @@ from fedswitch._wire.packets import Kind
 from tests.p4.bench import EVERYONE, PORT_OF, PORTS, UPLINK, Bench, program
 from tests.switch_rig import process_rig
 
-CHUNKS, BURST, PASSES, RUNS = 512, 8, 10, 5
+CHUNKS, BURST, PASSES, RUNS = 512, 8, 5, 3
 CHUNK_AT = 58
 
 

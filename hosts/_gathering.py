@@ -21,6 +21,8 @@ from fedswitch.hosts._machine import Address
 from fedswitch.hosts._quantise import Quantiser, check_weight, pack_exponents, unpack_exponents
 from fedswitch.hosts._server_round import Listener, Phase, ServerRound
 
+_FETCH_GRACES = 4
+
 
 @dataclass(frozen=True)
 class Scales:
@@ -58,8 +60,10 @@ class Gathering(Listener):
         self._pass: DownloadPass | None = None
         # Clients of the latest pass, until they have said what they still lack.
         self._unconfirmed: set[str] = set()
-        # Clients that the passes no longer serve. They ask for the model by MDP.
+        # Clients that ask for the model by MDP. The passes leave them out while that gets on:
+        # it needs round trips, so under heavy loss a pass does better.
         self._fetching: set[str] = set()
+        self._fetched_at = -math.inf
         self._catch_up: CatchUp | None = None
         self._fruitless_passes: Counter[str] = Counter()
         self._asked_at = -math.inf
@@ -106,7 +110,7 @@ class Gathering(Listener):
 
     def on_datagram(self, datagram: bytes, source: Address) -> None:
         if self._catch_up and self._catch_up.serve(datagram, source):
-            self._round.progress_at = self._round.now
+            self._round.progress_at = self._fetched_at = self._round.now
 
     def on_message(self, name: str, message: pb.ClientMessage) -> None:
         if message.HasField("missing") and name in self._missing:
@@ -117,13 +121,15 @@ class Gathering(Listener):
     def _download(self) -> float:
         current = self._round
         if not self._pass:
+            fetching_until = self._fetched_at + _FETCH_GRACES * current.grace_seconds
+            fetching = self._fetching if current.now < fetching_until else ()
             waiting = {
                 current.seats[name]: pieces
                 for name, pieces in self._missing.items()
-                if name not in self._unconfirmed and name not in self._fetching
+                if name not in self._unconfirmed and name not in fetching
             }
             if not waiting:
-                return math.inf
+                return fetching_until if fetching else math.inf
             if self._unconfirmed and current.now < self._asked_at + current.grace_seconds:
                 return self._asked_at + current.grace_seconds
             window = current.links.download_window
@@ -195,9 +201,12 @@ class Gathering(Listener):
 
     def _let_fetch(self, name: str) -> None:
         current = self._round
+        if name in self._fetching:
+            return
         if not self._catch_up:
             self._catch_up = CatchUp(current.id, current.request.model, current.links.send)
         self._fetching.add(name)
+        self._fetched_at = current.now
         current.tell([name], pb.ServerMessage(fetch=self._catch_up.gate.ticket))
 
     def _needs_no_model(self, name: str) -> None:

@@ -19,6 +19,11 @@ NEEDS = {
 }
 
 
+def pytest_collection_modifyitems(items):
+    # The longest tests go first, so that the others fill the time beside them.
+    items.sort(key=lambda item: not item.get_closest_marker("packaging"))
+
+
 def pytest_runtest_setup(item):
     for marker, lacks in NEEDS.items():
         if item.get_closest_marker(marker) and (cause := lacks()):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from random import Random
 
+from fedswitch._wire.numpy_driver import TAG
 from fedswitch._wire.sizes import JOB_COUNT
 from fedswitch.controller._entries import Job, switch_tables
 from fedswitch.controller._online import OnlineController, load_config
@@ -71,7 +72,7 @@ class World:
         for wire, frame in rng.sample(self._held, min(len(self._held), 12)):
             damaged = bytearray(frame)
             # Most hits go to the tag, where they name another round, chunk or attempt.
-            damaged[_UDP_PAYLOAD_AT + rng.randrange(28)] = rng.choice(
+            damaged[_UDP_PAYLOAD_AT + rng.randrange(TAG.size)] = rng.choice(
                 [0, 1, 255, rng.getrandbits(8)]
             )
             size = rng.randrange(_UDP_PAYLOAD_AT, len(frame)) if rng.random() < 0.2 else len(frame)
@@ -162,7 +163,9 @@ class World:
                 return
             if to_server:
                 self.at_server.append(frame)
-            if self.rng.random() < 0.05 and not self.damaging:
+            # A stray that was cut short can still be on its way from the round before.
+            whole = len(frame) >= _UDP_PAYLOAD_AT + TAG.size
+            if self.rng.random() < 0.05 and not self.damaging and whole:
                 at = self.rng.randrange(_HELD_FRAMES)
                 self._held[at : at + 1] = [(wire, frame)]
 

@@ -8,6 +8,7 @@ import pytest
 from fedswitch._errors import FedswitchError
 from fedswitch.controller._entries import Job
 from fedswitch.controller._online import OnlineController, load_config
+from fedswitch.controller._planner import make_plan
 from fedswitch.controller._reconfigure import reconfigure
 from fedswitch.hosts._npy import FixedUpdate
 from fedswitch.hosts._round import RoundRequest, Update
@@ -32,6 +33,17 @@ def test_a_few_hundred_rounds_of_the_campaign():
     outcomes = [outcome for seed in range(20) for outcome in Episode(seed).rounds()]
     assert {outcome.kind for outcome in outcomes} >= set(KINDS)
     assert {outcome.ending for outcome in outcomes} == {"whole", "partial", "error"}
+
+
+def test_the_model_arrives_where_loss_is_too_heavy_for_round_trips():
+    network = load_network("tree16")
+    workers = dict.fromkeys(network.clients, FixedUpdate(np.ones(1)))
+    options = FabricOptions("sim", "embedded")
+    with open_fabric(network, make_plan(network), workers, options) as fabric:
+        for (sender, _), wire in fabric.live.wires.items():
+            wire.faults = Faults(loss=1.0 if sender == "h1" else 0.3)
+        result = fabric.round(RoundRequest(network.clients, (), bytes(3000), mode="broadcast"))
+    assert result.contributors == 16
 
 
 def test_a_seed_replays():

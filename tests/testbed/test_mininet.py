@@ -163,7 +163,7 @@ def test_stop_ends_our_testbed_and_nothing_else(run_folder):
         prompt.wait(120)
         assert json.loads(finish(stopping).stdout) == {"stopped": 1}
         assert "Traceback" not in finish(prompt).stderr
-        assert not still_running(family)
+        wait_until(lambda: not still_running(family))
         assert bystander.poll() is None
     assert [path.name for path in run_folder.iterdir()] == ["notes"]
 

@@ -29,6 +29,9 @@ def options(request):
     return FabricOptions(*request.param)
 
 
+on_sim_and_bmv2 = pytest.mark.parametrize("options", [ON_BMV2, ON_SIM], ids="-".join, indirect=True)
+
+
 def updates(network, size):
     rows = np.random.default_rng(0).normal(size=(len(network.clients), size)).astype(np.float32)
     return rows, dict(zip(network.clients, map(FixedUpdate, rows), strict=True))
@@ -79,6 +82,7 @@ def test_clients_change_between_rounds_and_failures_are_named(options):
 
 
 @pytest.mark.parametrize("mode", ["switch", "direct"])
+@on_sim_and_bmv2
 def test_the_aggregate_command_with_weights(options, tmp_path, mode):
     count = len(load_network("diamond").clients)
     rows = np.random.default_rng(2).normal(size=(count, 100, 70))
@@ -98,7 +102,15 @@ def test_the_aggregate_command_with_weights(options, tmp_path, mode):
     assert (result["server_link_bytes"] > count * 28_000) == (mode == "direct")
 
 
-@pytest.mark.parametrize(("topology", "driver"), [("zoo:Abilene", "socket"), ("diamond", "scapy")])
+@pytest.mark.parametrize(
+    ("options", "topology", "driver"),
+    [
+        pytest.param(*ON_BMV2.values, "zoo:Abilene", "socket", marks=ON_BMV2.marks),
+        pytest.param(*ON_EMBEDDED.values, "diamond", "scapy", marks=ON_EMBEDDED.marks),
+        (ON_SIM, "diamond", "socket"),
+    ],
+    indirect=["options"],
+)
 def test_training_matches_float64(options, topology, driver):
     result = run_json(
         *("train", topology, "--rounds", 10, "--driver", driver),

@@ -78,6 +78,9 @@ class Server:
     def is_uploading(self) -> bool:
         return self._round is not None and self._round.is_uploading
 
+    def has_session(self, name: str) -> bool:
+        return name in self._sessions
+
     def take_result(self) -> RoundResult:
         """The result of the round that has ended, or its error raised."""
         outcome, self.outcome = self.outcome, None

@@ -136,9 +136,14 @@ class World:
         self.mend_links()
         if not self.fabric.server.alive:
             self.fabric.start_server()
-        for _ in range(2):
-            self.restart_clients()
-            self.clock.run_for(_RECOVERY_SECONDS)
+        self.restart_clients()
+        self.clock.run_for(_RECOVERY_SECONDS)
+        # After a long outage, a client needs two timeouts to see that its session is gone.
+        for name, client in self.fabric.clients.items():
+            if not self.fabric.server.machine.has_session(name):
+                client.kill()
+        self.restart_clients()
+        self.clock.run_for(_RECOVERY_SECONDS)
 
     def _draw_network(self) -> Network:
         return random_network(self.rng)

@@ -20,6 +20,7 @@ MININET_PROGRAMS = {
     "ethtool": "ethtool",
     "nft": "nftables",
     "ping": "iputils-ping",
+    "chrt": "util-linux",
     "setpriv": "util-linux",
     "unshare": "util-linux",
 }

@@ -4,6 +4,7 @@ import mmap
 import select
 import socket
 import struct
+import time
 from collections.abc import Mapping
 
 # From linux/if_packet.h, linux/if_ether.h and asm-generic/socket.h.
@@ -19,6 +20,8 @@ _RING_BYTES = _SLOT_BYTES * _SLOT_COUNT
 # More than a link's queue holds, so that the queue is what drops.
 _SEND_BUFFER_BYTES = 8 << 20
 _BATCH = 64
+# Waking costs more than a frame does, so a steady stream is left to gather for this long.
+_GATHER_SECONDS = 0.002
 
 
 class Ports:
@@ -40,7 +43,11 @@ class Ports:
     def receive(self) -> list[tuple[int, bytes]]:
         """Waits for frames, and returns each with its port, in their order of arrival."""
         ring, at, frames = self._ring, self._at, []
-        self._poll.poll()
+        if not self._poll.poll(0):
+            waited_from = time.monotonic()
+            self._poll.poll()
+            if time.monotonic() < waited_from + _GATHER_SECONDS:
+                time.sleep(_GATHER_SECONDS)
         for _ in range(_BATCH):
             # The status comes first on its own, since the kernel fills in the rest before it.
             if ring[at : at + 4] == _FREE:

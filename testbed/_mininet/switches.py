@@ -38,7 +38,9 @@ class SwitchProcess:
         self._log = stem.with_suffix(".log")
         self.address = f"unix:{self._socket}"
         interfaces = [f"{port}@{interface}" for port, interface in ports.items()]
-        self._command = in_namespace(namespace, _COMMANDS[kind](interfaces, self.address))
+        # As a batch task it does not preempt a sender at each frame, and so takes them in bursts.
+        command = ["chrt", "--batch", "0", *_COMMANDS[kind](interfaces, self.address)]
+        self._command = in_namespace(namespace, command)
         self.start()
 
     def start(self) -> None:

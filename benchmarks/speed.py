@@ -27,6 +27,7 @@ from fedswitch.testbed._available import pair_lacks
 from fedswitch.testbed._faults import Faults
 from fedswitch.testbed._options import FabricOptions
 from fedswitch.topologies._load import load_network
+from fedswitch.topologies._options import NetworkOptions
 
 SIZE, REPEATS = 1_000_000, 3
 SWITCHES = [switch for switch in ("bmv2", "embedded") if not pair_lacks("mininet", switch)]
@@ -160,7 +161,7 @@ def sizes():
 
 def backbone():
     started_at = time.monotonic()
-    network = load_network("backbone:1024")
+    network = load_network("backbone:1024", NetworkOptions(clients=1024))
     with running(network, 10_000, FabricOptions("sim", "embedded")) as fabric:
         result = fabric.round(RoundRequest(network.clients, [10_000]))
     seconds = time.monotonic() - started_at

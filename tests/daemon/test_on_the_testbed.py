@@ -68,11 +68,12 @@ def test_two_jobs_and_a_controller_that_dies(pair, tmp_path_factory, monkeypatch
 
             def counted():
                 status.update(run_json("status", "--controller", address))
-                return status["counters"]["s1"]["merged"] >= 16
+                # The status is of the latest slot, which may be from before the job's round.
+                up = all(link["up"] for link in status["links"])
+                return up and "7" in status["jobs"] and status["counters"]["s1"]["merged"] >= 16
 
             wait_until(counted)
             assert status["jobs"]["7"] == {"aggregated": True, "clients": list(network.clients)}
-            assert all(link["up"] for link in status["links"])
             assert status["counters"]["s4"]["probes"] > 0
         finally:
             controller.kill()

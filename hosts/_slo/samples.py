@@ -12,6 +12,8 @@ Indices = NDArray[np.intp]
 
 # Stands for "never", where a time must be finite.
 MAX_SECONDS = 1e7
+# In 64 bits this leaves room for the logarithm of any number of samples.
+_FIXED_ONE = 2.0**58
 
 
 class Model(Protocol):
@@ -151,11 +153,13 @@ class Samples:
         later -= np.arange(later.size)
         if self.censored.any():
             passing = self.censored & (later > 0)
-            gains = np.zeros(later.size + 1)
-            gains[1:][passing] = np.log1p(1 / later[passing])
+            # Integers may wrap, but their differences are exact. A running sum of floats would
+            # hand its rounding errors on, and give a chance to a client that never answered.
+            gains = np.zeros(later.size + 1, np.uint64)
+            gains[1:][passing] = np.rint(np.log1p(1 / later[passing]) * _FIXED_ONE)
             gains = gains.cumsum()
             later[self.censored & ~passing] = 1
-            later *= np.exp(gains[1:] - gains[self.starts[self.clients]])
+            later *= np.exp((gains[1:] - gains[self.starts[self.clients]]) / _FIXED_ONE)
         later /= np.repeat(self.counts, self.counts)
         levels = np.zeros(later.size + 1)
         np.subtract(1, later, out=levels[1:])

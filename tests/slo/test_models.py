@@ -51,6 +51,14 @@ def test_few_equal_or_censored_samples(kind):
     assert chances(fleet, 4, 0.001) == pytest.approx([1])
 
 
+@pytest.mark.parametrize("kind", ["empirical", *CURVES])
+def test_a_model_does_not_depend_on_the_timeouts_of_other_clients(kind):
+    others = [[1] * (n % 7) + [-2] * (n % 11 + 1) + [3] for n in range(300)]
+    fleet = fleet_of(others + [[-5] * n for n in range(1, 40)] + [[-1, -1, 2, 3]]).fitted(kind)
+    assert not fleet.cdf(np.arange(300, 339), np.array([1.0, 6.0])).any()
+    assert fleet.samples.quantiles(0.5)[-1] == 2
+
+
 def test_a_new_client_starts_from_its_type_and_leaves_it_sample_by_sample():
     fleet = fleet_of([[1] * 50, [3] * 50, [9] * 50, [], []], ["a", "a", "b", "a", "c"])
     assert chances(fleet, 3, 2, 4) == [0.5, 1]

@@ -18,8 +18,9 @@ _UNITS = SECONDS_PER_UNIT | {"milliseconds": 1e-3}
 _TIME = re.compile(rf"(?:(?:response_?time|response|time|latency|duration)_)?({'|'.join(_UNITS)})")
 _NEVER = {"timeout", "timed_out", "inf", "infinity"}
 _FLAGS = dict.fromkeys(("1", "1_0", "true", "yes", "y", "timeout", "timed_out"), True)
-_FLAGS |= dict.fromkeys(("", "0", "0_0", "false", "no", "n", "ok"), False)
+_FLAGS |= dict.fromkeys(("0", "0_0", "false", "no", "n", "ok"), False)
 _STATUSES = {"ok": False, "timeout": True, "timed_out": True}
+_DASHES = "-\N{EN DASH}\N{EM DASH}"
 _NO_TIME = "the time is missing; give a number or the word timeout"
 _TOTALS = {"total", "totals", "grand_total", "sum", "average", "mean"}
 
@@ -74,6 +75,11 @@ class _Reader:
         self._client, self._time, self._device, self._censored = map(
             column, (_CLIENT, _TIME, _DEVICE, _CENSORED)
         )
+        # Beside `latency_max`, `latency_min` is the least of several times, and not minutes.
+        if re.sub("min$", "max", names[self._time]) in set(names) - {names[self._time]}:
+            raise table.error(
+                line, f"{cells[self._time]!r} looks like a minimum; give a row for each sample"
+            )
         self._flag_name = [*names[: self._width], ""][self._censored]
         self._unit = _UNITS[names[self._time].rpartition("_")[2]]
         self._suffixes = {suffix: factor / self._unit for suffix, factor in _UNITS.items()}
@@ -121,9 +127,12 @@ class _Reader:
     def _is_censored(self, line: int, cell: str) -> bool:
         # A status of 1 could mean either.
         words = _STATUSES if self._flag_name == "status" else _FLAGS
-        if cell and column_name(cell) not in words:
+        # A dash is an empty cell, but another sign, such as a tick, could mean either.
+        if not cell.strip(_DASHES):
+            return False
+        if (word := column_name(cell)) not in words:
             expected: Collection[str] = ("ok", "timeout") if words is _STATUSES else ("yes", "no")
             raise self._table.error(
                 line, f"{self._flag_name}: expected {' or '.join(expected)}, not {cell[:40]!r}"
             )
-        return bool(cell) and words[column_name(cell)]
+        return words[word]

@@ -1,8 +1,6 @@
 """A fleet on disk. docs/slo.md gives the format."""
 
 import json
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -58,7 +56,10 @@ def load(path: Path) -> Fleet:
             return _fleet(record, dict(stored))
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except InputError:
+        raise
+    # What zipfile and NumPy raise depends on which byte is damaged, and neither has a list.
+    except Exception as error:
         raise InputError(f"{path}: not a whole file of fedswitch's models: {error}") from error
 
 

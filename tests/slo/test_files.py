@@ -23,6 +23,7 @@ def written(folder, text):
         "client,seconds\na,0.7\na,1.5\nb,0.25\nb,>3\n",
         "\ufeffTimes\r\n\r\nClient;Response time (s)\r\na;0,7\r\nb;0,25\r\na;1,5\r\nb;timeout\r\n",
         "latency_ms\tclient\tTimed out\n700\ta\tFALSE\n1500\ta\t\n250\tb\tFALSE\n3000\tb\tTRUE\n",
+        "client,min,timed out\na,0.7s,-\na,0.025,\N{EN DASH}\nb,0.25s,\nb,3,yes\n",
         ",client,seconds,status\n0,a,700 ms,ok\n1,a,1.5s,ok\n2,b,.25,ok\n3,b,,timeout\n",
         'client,seconds,\n"a",0.7,\na,1.5\n# more\nclient,seconds,\nb,2.5e-1\nb,inf\n,,\n',
     ],
@@ -49,6 +50,9 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("client,seconds,ms\na,1,5\n", "'seconds' and 'ms' mean the same"),
         ("client,seconds\na,1\nTotal,1\n", "line 3: this looks like a total"),
         ("client,seconds,status\na,1,1\n", "line 2: status: expected ok or timeout"),
+        ("client,seconds,timed_out\na,1,✓\n", "line 2: timed_out: expected yes or no, not '✓'"),
+        ("client,count,mean,min,max\na,9,2,1,3\n", "line 1: 'min' looks like a minimum"),
+        ("client,latency_min,latency_max\na,1,3\n", "line 1: 'latency_min' looks like a minimum"),
         ("client,seconds,device\na,1,x\na,1,y\n", "line 3: 'a' is a 'y' here"),
     ],
 )
@@ -82,10 +86,15 @@ def test_another_format_or_a_wrong_array_is_refused(tmp_path, change, message):
         store.load(tmp_path / "m.npz")
 
 
-def test_a_cut_file_is_refused(tmp_path):
-    (tmp_path / "m.npz").write_bytes(FORMAT_1.read_bytes()[:900])
-    with pytest.raises(InputError, match="not a whole file"):
-        store.load(tmp_path / "m.npz")
+def test_a_cut_or_damaged_file_is_refused(tmp_path):
+    whole = FORMAT_1.read_bytes()
+    entry = whole.index(b"PK\x01\x02")
+    # In the archive's directory: the version, the flag for encryption, and the compression.
+    damaged = [whole[:at] + b"\x41" + whole[at + 1 :] for at in (entry + 6, entry + 8, entry + 10)]
+    for data in (whole[:900], *damaged):
+        (tmp_path / "m.npz").write_bytes(data)
+        with pytest.raises(InputError, match="not a whole file"):
+            store.load(tmp_path / "m.npz")
 
 
 def test_a_failed_write_leaves_the_earlier_models(tmp_path, monkeypatch):

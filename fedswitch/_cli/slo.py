@@ -39,9 +39,16 @@ _among_option = click.option(
     "--clients",
     "names",
     metavar="A,B",
-    callback=lambda context, option, text: text and [name.strip() for name in text.split(",")],
+    callback=lambda context, option, text: None if text is None else _names(text),
     help="Only these clients.  [default: all in the file]",
 )
+
+
+def _names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if not all(names):
+        raise InputError(f"--clients: a name is missing in {text!r}; write them like h1,h2")
+    return names
 
 
 def _seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:

@@ -1,5 +1,6 @@
 """Each worker's time for one gradient, from a list or from a file of samples."""
 
+import os
 from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
@@ -15,7 +16,8 @@ def compute_times(text: str, workers: Sequence[str]) -> list[float]:
     try:
         listed = [float(part) for part in text.split(",")]
     except ValueError:
-        if not Path(text).exists():
+        # Path.exists raises for a list that is longer than a file's name may be.
+        if not os.path.exists(text):
             raise InputError(
                 f"--compute-seconds: {text!r} is neither a file nor numbers separated by commas"
             ) from None

@@ -70,6 +70,7 @@ def test_one_worker_trains_alone():
         ("--algorithm amelie --compute-seconds nan", "must take from"),
         ("--algorithm amelie --compute-seconds 1,1,1,1,1", "5 times for 4 workers"),
         ("--algorithm amelie --compute-seconds absent.csv", "neither a file nor numbers"),
+        pytest.param(f"--algorithm amelie --compute-seconds {'1,' * 200}", "neither", id="long"),
         ("--algorithm amelie --compute-seconds 1e-6,100", "over the testbed's limit"),
         ("--algorithm fragile --learning-rate 1e30", "diverged in step"),
     ],

@@ -44,6 +44,7 @@ def test_an_slo_that_cannot_be_met_names_the_closest():
         (["slo", "predict", EXAMPLE, "--deadline", 1, "--quorum", 17], "there are 16"),
         (["slo", "predict", EXAMPLE, "--deadline", 1, "--clients", "H1"], "did you mean 'h1'"),
         (["slo", "predict", EXAMPLE, "--deadline", 1, "--clients", "h1,h1"], "twice"),
+        (["slo", "predict", EXAMPLE, "--deadline", 1, "--clients", ""], "a name is missing"),
         (["slo", "select", EXAMPLE, "--slo", "p9<=1"], "give --quorum"),
         (["slo", "fit", EXAMPLE, "-o", "samples.csv"], "must end in .npz"),
         (["train", "diamond", "--slo", "p9<=1", "--slo-models", "a.csv"], "must end in .npz"),

@@ -1,9 +1,11 @@
 """Each method's pivot, tree and time a step, on a network."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedswitch._wire.sgd_messages import sum_bytes
 from fedswitch._wire.sgd_packets import frame_bytes
@@ -20,13 +22,29 @@ class Forecast:
     gradients: int
     """The paper's S. Minibatch SGD takes one from each worker instead."""
     compute_seconds: Mapping[str, float]
+    weights: NDArray[np.float64]
     layout: Layout
-    step_seconds: float
-    """If no message waits for the one before it."""
     equilibrium_seconds: float
     """t* over this layout's round trips."""
     useful: tuple[str, ...]
     """The workers worth using. Only Fragile SGD can do without any."""
+
+    @cached_property
+    def step_seconds(self) -> float:
+        """If no message waits for the one before it."""
+        return self.step_among(self.compute_seconds)
+
+    def step_among(self, workers: Collection[str]) -> float:
+        """The same with only these workers, each at its present round trip."""
+        kept = np.isin(list(self.compute_seconds), list(workers))
+        compute = np.array(list(self.compute_seconds.values()))[kept]
+        trips = self.layout.round_trips[kept]
+        if self.method == "fragile":
+            return timing.fragile_step(self.gradients, compute, trips)
+        if self.method == "amelie":
+            one_vector = (trips + self.layout.latencies[kept]) / 2
+            return timing.amelie_step(self.gradients, compute, one_vector, self.weights[kept])
+        return timing.minibatch_step(compute, trips)
 
 
 def forecast(
@@ -49,13 +67,8 @@ def forecast(
     layout = best_layout(network, compute, frame_bytes(sum_bytes(parameters)), costs[method])
     trips, useful = layout.round_trips, workers
     if method == "fragile":
-        step = timing.fragile_step(gradients, compute, trips)
         chosen = timing.worth_using(gradients, compute, trips)
         useful = tuple(name for name, worth in zip(workers, chosen, strict=True) if worth)
-    elif method == "amelie":
-        shares = np.ones(len(workers)) if weights is None else np.array(weights, np.float64)
-        step = timing.amelie_step(gradients, compute, (trips + layout.latencies) / 2, shares)
-    else:
-        step = timing.minibatch_step(compute, trips)
+    shares = np.ones(len(workers)) if weights is None else np.array(weights, np.float64)
     seconds = dict(zip(workers, compute.tolist(), strict=True))
-    return Forecast(method, gradients, seconds, layout, step, costs["fragile"](trips), useful)
+    return Forecast(method, gradients, seconds, shares, layout, costs["fragile"](trips), useful)

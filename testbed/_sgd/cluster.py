@@ -46,24 +46,39 @@ class Cluster:
         self.fabric = fabric
         self._running = running
         self._plan = plan
-        # A timeout alone would end runs whose steps, or whose repairs, are known to be slow.
-        self._patience = fabric.options.timeout_seconds + 4 * team.silence_seconds
+        self._silence_seconds = team.silence_seconds
         self._pivot = plan.layout.pivot
         self._steps = 0
 
     def next_step(self) -> Record:
         """Only a pivot with most of the living workers counts: one cut off steps alone."""
-        deadline = self._running.now() + self._patience
-        while record := self._running.next_record(deadline):
-            if 2 * record.reach > len(self._running.living()):
-                self._pivot = self._plan.layout.ranked[record.pivot]
-                self._steps += 1
-                return record
+        running, patience = self._running, 0.0
+        started_at = running.now()
+        # A death may come, or be noticed, during the wait.
+        while (needed := self._patience()) > patience:
+            patience = needed
+            while record := running.next_record(started_at + patience):
+                if 2 * record.reach > len(running.living()):
+                    self._pivot = self._plan.layout.ranked[record.pivot]
+                    self._steps += 1
+                    return record
+        living = running.living()
+        heirs = (name for name in (self._pivot, *self._plan.layout.ranked) if name in living)
         raise RoundError(
-            f"step {self._steps + 1} did not finish within {self._patience:.3g} s: the pivot "
-            f"{self._pivot} was waiting for gradients, or could not reach most of the "
-            f"{len(self._running.living())} workers still running"
+            f"step {self._steps + 1} did not finish within {patience:.3g} s: the pivot "
+            f"{next(heirs, self._pivot)} was waiting for gradients, or could not reach most of "
+            f"the {len(living)} workers still running"
         )
+
+    def _patience(self) -> float:
+        """A timeout alone would end runs whose steps, or whose repairs, are known to be slow.
+
+        The living may be far slower than the dead, and may try each of those in turn as a parent.
+        """
+        living, silence = self._running.living(), self._silence_seconds
+        dead = len(self._plan.compute_seconds) - len(living)
+        step = self._plan.step_among(living) if dead and living else 0.0
+        return self.fabric.options.timeout_seconds + 4 * max(silence, step) + dead * silence
 
 
 @contextmanager

@@ -84,6 +84,22 @@ def test_the_living_carry_on_with_all_their_data(method, dead):
                 np.testing.assert_allclose(share, weights / weights.sum(), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("method", "seconds", "dead"),
+    [("fragile", [6, 6, 0.1, 6, 6], 1), *((method, [0.1] * 8, 7) for method in METHODS)],
+)
+def test_neither_slow_survivors_nor_many_deaths_run_into_the_timeout(method, seconds, dead):
+    line = mesh(1, len(seconds), 0.001)
+    plan = forecast(line, method, seconds, 4, SIZE)
+    start, options = np.zeros(SIZE, np.float32), FabricOptions("sim", timeout_seconds=1)
+    with open_cluster(line, plan, marked_sources(line.clients), start, 1, options) as cluster:
+        cluster.next_step()
+        for name in plan.layout.ranked[:dead]:
+            cluster.fabric.kill(name)
+        record = cluster.next_step()
+    assert (record.pivot, record.step.contributors.bit_count()) == (dead, len(seconds) - dead)
+
+
 def test_fragile_does_not_pause_for_a_dead_worker():
     with running("fragile", SIM) as cluster:
         cluster.fabric.kill("h3")

@@ -1,13 +1,13 @@
 // Finds the packet's job, and drops what cannot belong to it.
 
 control Admission(inout headers_t hdr, inout metadata_t meta,
-                  in standard_metadata_t standard) {
+                  inout standard_metadata_t standard) {
     @name(".passed_unknown_job") counter(1, CounterType.packets) passed_unknown_job;
     @name(".passed_not_aggregator") counter(1, CounterType.packets) passed_not_aggregator;
     @name(".dropped_wrong_port") counter(1, CounterType.packets) dropped_wrong_port;
     @name(".dropped_bad_crc") counter(1, CounterType.packets) dropped_bad_crc;
 
-    bool plausible = false;
+    bool plausible;
 
     @name(".relay")
     action relay(port_t uplink, bit<16> epoch) {
@@ -45,40 +45,36 @@ control Admission(inout headers_t hdr, inout metadata_t meta,
         plausible = hdr.clients.set != 0 && (hdr.clients.set & clients) == hdr.clients.set;
     }
 
+    @name(".accept_none")
+    action accept_none() {
+        plausible = false;
+    }
+
     @name(".branches_in")
     table branches_in {
         key = {
             hdr.tag.job: exact @name("job");
             standard.ingress_port: exact @name("port");
         }
-        actions = { accept_from; @defaultonly NoAction; }
-        const default_action = NoAction;
+        actions = { accept_from; @defaultonly accept_none; }
+        const default_action = accept_none;
         size = BRANCH_COUNT;
     }
 
     apply {
-        jobs.apply();
-        if (meta.job.known) {
+        if (jobs.apply().hit) {
             if (hdr.sum.isValid()) {
                 branches_in.apply();
-                if (plausible) {
-                    // Rewriting voids the UDP checksum. The check word stands in for it.
-                    hdr.tag.epoch = meta.job.epoch;
-                    hdr.udp.checksum = 0;
-                    if (!meta.job.aggregates) {
-                        passed_not_aggregator.count(0);
-                    }
-                } else {
-                    meta.consumed = true;
-                    dropped_wrong_port.count(0);
+                if (!plausible) {
+                    DROP(dropped_wrong_port);
+                } else if (!meta.job.aggregates) {
+                    passed_not_aggregator.count(0);
                 }
             } else if (standard.ingress_port != meta.job.uplink) {
                 // Only the server's side of the tree may set a round or a window.
-                meta.consumed = true;
-                dropped_wrong_port.count(0);
+                DROP(dropped_wrong_port);
             } else if (standard.checksum_error == 1) {
-                meta.consumed = true;
-                dropped_bad_crc.count(0);
+                DROP(dropped_bad_crc);
             }
         }
     }

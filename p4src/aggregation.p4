@@ -2,8 +2,17 @@
 // its set. Two are added only when their tags match and their sets are disjoint.
 
 #define SLOT_COUNT (JOB_COUNT * SLOTS_PER_JOB)
+#define SLOT meta.job.slot
 
-control Aggregation(inout headers_t hdr, inout metadata_t meta, in bit<32> slot) {
+// These are macros because BMv2 looks up a table for each action that a control calls.
+#define STORE_WORD(i) slot_word##i.write(SLOT, hdr.sum.word##i);
+#define STORE_SUM slot_check.write(SLOT, hdr.sum.check); FOR_EACH_WORD(STORE_WORD)
+#define LOAD_WORD(i) slot_word##i.read(hdr.sum.word##i, SLOT);
+#define LOAD_SUM slot_check.read(hdr.sum.check, SLOT); FOR_EACH_WORD(LOAD_WORD)
+#define ADD_WORD(i) slot_word##i.read(word, SLOT); hdr.sum.word##i = hdr.sum.word##i + word;
+
+control Aggregation(inout headers_t hdr, inout metadata_t meta,
+                    inout standard_metadata_t standard) {
     // Each data packet inside the window counts once in these four...
     @name(".stored") counter(1, CounterType.packets) stored;
     @name(".merged") counter(1, CounterType.packets) merged;
@@ -26,34 +35,11 @@ control Aggregation(inout headers_t hdr, inout metadata_t meta, in bit<32> slot)
 
     Window() window;
 
-    bit<64> check;
-    word_t word;
-
-#define STORE_WORD(i) slot_word##i.write(slot, hdr.sum.word##i);
-    action store_sum() {
-        slot_check.write(slot, hdr.sum.check);
-        FOR_EACH_WORD(STORE_WORD)
-    }
-
-#define ADD_WORD(i) slot_word##i.read(word, slot); hdr.sum.word##i = hdr.sum.word##i + word;
-    action add_sum() {
-        slot_check.read(check, slot);
-        hdr.sum.check = hdr.sum.check + check;
-        FOR_EACH_WORD(ADD_WORD)
-        store_sum();
-    }
-
-#define LOAD_WORD(i) slot_word##i.read(hdr.sum.word##i, slot);
-    action load_sum() {
-        slot_check.read(hdr.sum.check, slot);
-        FOR_EACH_WORD(LOAD_WORD)
-    }
-
     apply {
         round_id_t held_round;
         turn_t held_turn;
-        slot_round.read(held_round, slot);
-        slot_turn.read(held_turn, slot);
+        slot_round.read(held_round, SLOT);
+        slot_turn.read(held_turn, SLOT);
         bool proceed = held_round == hdr.tag.round_id && held_turn == hdr.tag.turn;
 
         // Most data finds its own tag in the slot, which the window has admitted before.
@@ -71,11 +57,11 @@ control Aggregation(inout headers_t hdr, inout metadata_t meta, in bit<32> slot)
                 passed_outside_window.count(0);
             } else if (held_round != hdr.tag.round_id || held_turn < hdr.tag.turn) {
                 proceed = true;
-                slot_round.write(slot, hdr.tag.round_id);
-                slot_turn.write(slot, hdr.tag.turn);
-                slot_held.write(slot, 0);
+                slot_round.write(SLOT, hdr.tag.round_id);
+                slot_turn.write(SLOT, hdr.tag.turn);
+                slot_held.write(SLOT, 0);
                 live = live & meta.job.subtree;
-                slot_awaited.write(slot, live);
+                slot_awaited.write(SLOT, live);
             } else if (!proceed) {
                 passed_slot_taken.count(0);
             }
@@ -83,44 +69,49 @@ control Aggregation(inout headers_t hdr, inout metadata_t meta, in bit<32> slot)
 
         if (proceed) {
             set_t held;
-            slot_held.read(held, slot);
+            set_t awaited;
+            slot_held.read(held, SLOT);
+            slot_awaited.read(awaited, SLOT);
+            bool disjoint = (held & hdr.clients.set) == 0;
             if (hdr.sum.isValid()) {
-                bool disjoint = (held & hdr.clients.set) == 0;
-                if (disjoint) {
-                    if (held == 0) {
-                        store_sum();
-                        stored.count(0);
-                    } else {
-                        add_sum();
-                        merged.count(0);
-                    }
-                    held = held | hdr.clients.set;
-                    slot_held.write(slot, held);
-                } else {
+                if (!disjoint) {
                     duplicates.count(0);
+                } else if (held == 0) {
+                    STORE_SUM
+                    held = hdr.clients.set;
+                    slot_held.write(SLOT, held);
+                    stored.count(0);
+                } else {
+                    bit<64> check;
+                    word_t word;
+                    slot_check.read(check, SLOT);
+                    hdr.sum.check = hdr.sum.check + check;
+                    FOR_EACH_WORD(ADD_WORD)
+                    STORE_SUM
+                    held = held | hdr.clients.set;
+                    slot_held.write(SLOT, held);
+                    merged.count(0);
                 }
 
-                set_t awaited;
-                slot_awaited.read(awaited, slot);
-                if ((awaited & held) == awaited && awaited != 0) {
-                    if (!disjoint) {
-                        load_sum();
-                    }
-                    hdr.clients.set = held;
-                    slot_awaited.write(slot, 0);
-                    emitted.count(0);
-                } else {
-                    meta.consumed = true;
+                if ((awaited & held) != awaited || awaited == 0) {
+                    mark_to_drop(standard);
+                    exit;
                 }
+                if (!disjoint) {
+                    LOAD_SUM
+                }
+                hdr.clients.set = held;
+                slot_awaited.write(SLOT, 0);
+                emitted.count(0);
             } else {
                 // A repair request. From now on the slot collects exactly the wanted clients:
                 // the others are dead, or a node above holds them.
                 hdr.clients.set = hdr.clients.set & meta.job.subtree;
-                slot_awaited.write(slot, hdr.clients.set);
+                slot_awaited.write(SLOT, hdr.clients.set);
                 if ((held & hdr.clients.set) != held) {
                     // A sum cannot be taken apart, and this one would overlap with one above.
                     held = 0;
-                    slot_held.write(slot, held);
+                    slot_held.write(SLOT, held);
                 }
                 if (held == hdr.clients.set) {
                     // BMv2 cannot grow a request into a reply. Leave the lowest client unstruck,

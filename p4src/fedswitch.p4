@@ -25,28 +25,24 @@ control Steps(inout headers_t hdr, inout metadata_t meta, inout standard_metadat
 
     apply {
         if (standard.parser_error != error.NoError) {
-            meta.consumed = true;
-            dropped_truncated.count(0);
-        } else if (hdr.ipv4.isValid()) {
-            if (hdr.clients.isValid()) {
-                admission.apply(hdr, meta, standard);
-                if (meta.job.aggregates && !meta.consumed
-                        && hdr.tag.kind != KIND_MODEL && hdr.tag.kind != KIND_POLL) {
-                    aggregation.apply(hdr, meta, meta.job.slot);
-                }
+            DROP(dropped_truncated);
+        } else if (hdr.clients.isValid()) {
+            admission.apply(hdr, meta, standard);
+            if (meta.job.aggregates && hdr.tag.kind != KIND_MODEL && hdr.tag.kind != KIND_POLL) {
+                aggregation.apply(hdr, meta, standard);
             }
-            if (!meta.consumed) {
-                forwarding.apply(hdr, meta, standard);
+            if (meta.job.known && hdr.sum.isValid()) {
+                // Rewriting voids the UDP checksum. The check word stands in for it.
+                hdr.tag.epoch = meta.job.epoch;
+                hdr.udp.checksum = 0;
             }
         } else if (hdr.probe.isValid()) {
-            probing.apply(hdr.probe, meta, standard);
-        } else {
-            meta.consumed = true;
-            dropped_not_ipv4.count(0);
+            probing.apply(hdr.probe, standard);
+            exit;
+        } else if (!hdr.ipv4.isValid()) {
+            DROP(dropped_not_ipv4);
         }
-        if (meta.consumed) {
-            mark_to_drop(standard);
-        }
+        forwarding.apply(hdr, standard);
     }
 }
 

@@ -102,7 +102,8 @@ struct job_t {
 
 struct metadata_t {
     job_t job;
-    // Dropped, or absorbed into a slot.
-    bool consumed;
     bool order_changed;
 }
+
+// Ends the packet's way through the controls.
+#define DROP(reason) reason.count(0); mark_to_drop(standard); exit

@@ -5,7 +5,7 @@ const bit<8> LEG_FROM_CONTROLLER = 0;
 const bit<8> LEG_OUT = 1;
 const bit<8> LEG_BACK = 2;
 
-control Probing(inout probe_h probe, inout metadata_t meta, inout standard_metadata_t standard) {
+control Probing(inout probe_h probe, inout standard_metadata_t standard) {
     @name(".probes") counter(1, CounterType.packets) probes;
     @name(".dropped_stray_probe") counter(1, CounterType.packets) dropped_stray_probe;
 
@@ -19,13 +19,9 @@ control Probing(inout probe_h probe, inout metadata_t meta, inout standard_metad
             probe.microseconds = standard.ingress_global_timestamp - probe.microseconds;
             standard.egress_spec = CPU_PORT;
         } else {
-            meta.consumed = true;
+            DROP(dropped_stray_probe);
         }
-        if (meta.consumed) {
-            dropped_stray_probe.count(0);
-        } else {
-            probe.leg = probe.leg + 1;
-            probes.count(0);
-        }
+        probe.leg = probe.leg + 1;
+        probes.count(0);
     }
 }

@@ -3,11 +3,16 @@
 control Pruning(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
     @name(".dropped_pruned") counter(1, CounterType.packets) dropped_pruned;
 
-    bool wanted = false;
+    bool wanted;
 
     @name(".leads_to")
     action leads_to(set_t clients) {
         wanted = (hdr.clients.set & clients) != 0;
+    }
+
+    @name(".leads_nowhere")
+    action leads_nowhere() {
+        wanted = false;
     }
 
     @name(".branches_out")
@@ -16,8 +21,8 @@ control Pruning(inout headers_t hdr, inout metadata_t meta, inout standard_metad
             hdr.tag.job: exact @name("job");
             standard.egress_port: exact @name("port");
         }
-        actions = { leads_to; @defaultonly NoAction; }
-        const default_action = NoAction;
+        actions = { leads_to; @defaultonly leads_nowhere; }
+        const default_action = leads_nowhere;
         size = BRANCH_COUNT;
     }
 
@@ -29,8 +34,7 @@ control Pruning(inout headers_t hdr, inout metadata_t meta, inout standard_metad
                 wanted = standard.egress_port != standard.ingress_port;
             }
             if (!wanted) {
-                mark_to_drop(standard);
-                dropped_pruned.count(0);
+                DROP(dropped_pruned);
             }
         }
     }

@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import errno
+import os
 import socket
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
@@ -15,6 +17,11 @@ from fedswitch.hosts._machine import Address
 BATCH = 64
 _SLOT_BYTES = 2048
 _NAME_BYTES = 16
+# Set this variable, and the kernel is never asked to cut one buffer into several datagrams.
+NO_GSO = "FEDSWITCH_NO_GSO"
+_UDP_SEGMENT = 103
+# They cross the kernel's queues as one packet. Ten full frames fit a shaper's usual 15 kB burst.
+_SEGMENTS = 10
 
 
 class Datagrams:
@@ -74,22 +81,39 @@ class _LinuxDatagrams(Datagrams):
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None)
         self._out, self._in = _Slots(0), _Slots(_NAME_BYTES)
+        self._segments = not os.environ.get(NO_GSO) and _kernel_segments()
 
     def send(self, sock: socket.socket, datagrams: Sequence[tuple[Address, bytes]]) -> None:
-        data, vectors = self._out.data, self._out.vectors
         for address, run in groupby(datagrams, itemgetter(0)):
+            waiting: list[bytes] = []
+            for train in _trains([datagram for _, datagram in run]):
+                if len(train) > 1 and self._segments:
+                    self._send_each(sock, address, waiting)
+                    waiting = [] if self._send_train(sock, address, train) else train
+                else:
+                    waiting += train
+            self._send_each(sock, address, waiting)
+
+    def _send_train(self, sock: socket.socket, address: Address, train: list[bytes]) -> bool:
+        """False if it must go as single datagrams."""
+        size = (socket.IPPROTO_UDP, _UDP_SEGMENT, struct.pack("H", len(train[0])))
+        try:
+            sock.sendmsg(train, [size], 0, address)
+        except OSError as error:
+            # No checksum offload before Linux 6.11, IPsec, or an MTU that needs fragments.
+            if error.errno in (errno.EIO, errno.EINVAL, errno.EMSGSIZE):
+                self._segments = False
+        return self._segments
+
+    def _send_each(self, sock: socket.socket, address: Address, datagrams: list[bytes]) -> None:
+        data, vectors = self._out.data, self._out.vectors
+        for first in range(0, len(datagrams), BATCH):
             self._out.names.raw = _name_of(address)
-            count = 0
-            for _, datagram in run:
-                at, vectors[count].size = count * _SLOT_BYTES, len(datagram)
-                if len(datagram) > _SLOT_BYTES:
-                    raise ValueError(f"a datagram of {len(datagram)} bytes fits no frame")
-                data[at : at + len(datagram)] = datagram
-                count = (count + 1) % BATCH
-                if not count:
-                    self._libc.sendmmsg(sock.fileno(), self._out.array, BATCH, 0)
-            if count:
-                self._libc.sendmmsg(sock.fileno(), self._out.array, count, 0)
+            batch = datagrams[first : first + BATCH]
+            for n, datagram in enumerate(batch):
+                vectors[n].size = len(datagram)
+                data[n * _SLOT_BYTES : n * _SLOT_BYTES + len(datagram)] = datagram
+            self._libc.sendmmsg(sock.fileno(), self._out.array, len(batch), 0)
 
     def receive(self, sock: socket.socket) -> list[tuple[bytes, Address]]:
         slots = self._in
@@ -102,6 +126,26 @@ class _LinuxDatagrams(Datagrams):
             )
             for n in range(count)
         ]
+
+
+def _kernel_segments() -> bool:
+    """One that does not know the option would ignore it, and send a train as one datagram."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
+        try:
+            sock.getsockopt(socket.IPPROTO_UDP, _UDP_SEGMENT)
+        except OSError:
+            return False
+    return True
+
+
+def _trains(datagrams: list[bytes]) -> Iterator[list[bytes]]:
+    """Neighbours of one size, which the kernel can cut apart again."""
+    for size, group in groupby(datagrams, len):
+        if size > _SLOT_BYTES:
+            raise ValueError(f"a datagram of {size} bytes fits no frame")
+        same, step = list(group), _SEGMENTS if size else 1
+        for first in range(0, len(same), step):
+            yield same[first : first + step]
 
 
 @lru_cache(maxsize=4096)

@@ -78,11 +78,14 @@ class MininetFabric:
         self, host: str, name: str, target: Callable[..., None], *arguments: object
     ) -> Child:
         """`target` gets its pipe, a process id in the host's namespace, and the arguments."""
-        self._children.append(Child(name, target, self.live.nodes[host].pid, *arguments))
+        namespace, environment = self.live.nodes[host].pid, self.live.environment
+        self._children.append(Child(name, target, namespace, *arguments, environment=environment))
         return self._children[-1]
 
     def popen(self, host: str, command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
         arguments = in_namespace(self.live.nodes[host].pid, command)
+        settings = [f"{name}={value}" for name, value in self.live.environment.items()]
+        arguments = ["env", *settings, *arguments]
         self._programs.append(subprocess.Popen(arguments, **options, start_new_session=True))
         return self._programs[-1]
 

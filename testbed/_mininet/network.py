@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from mininet.node import Switch
 
 from fedswitch._errors import FabricError, InputError
 from fedswitch.controller._entries import SWITCH_MAC
+from fedswitch.hosts._batches import NO_GSO
 from fedswitch.testbed._mininet.capture import capture
 from fedswitch.testbed._mininet.delay_line import Wire, carry
 from fedswitch.testbed._mininet.processes import START_SECONDS, Child
@@ -49,6 +50,8 @@ class LiveNetwork:
     switches: dict[str, SwitchProcess]
     folder: Path
     line: Child | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+    """What every program on a host needs in its environment."""
 
     @property
     def addresses(self) -> dict[str, str]:
@@ -136,6 +139,11 @@ def _add_links(
         live.line = Child("the delay line", carry, wires, options.seed)
         stack.callback(live.line.stop)
         live.line.receive()
+
+    if any(shaping.loses_in_kernel for shaping in shapings):
+        live.environment[NO_GSO] = "1"
+        for name in network.hosts:
+            live.nodes[name].cmd(f"export {NO_GSO}=1")
 
     scripts = {name: ["ip link set lo up"] for name in live.nodes}
     for shaping in shapings:

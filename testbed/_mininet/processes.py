@@ -10,7 +10,7 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from multiprocessing.connection import Connection
 from multiprocessing.context import ForkServerContext
@@ -64,11 +64,17 @@ def send_large(pipe: Connection, value: object) -> None:
 class Child:
     """Runs `target(pipe, *arguments)`. The pipe is private to this pair of processes."""
 
-    def __init__(self, name: str, target: Callable[..., None], *arguments: object) -> None:
+    def __init__(
+        self,
+        name: str,
+        target: Callable[..., None],
+        *arguments: object,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         self.name = name
         self.pipe, theirs = _context().Pipe()
         self.process = _context().Process(
-            target=_main, args=(theirs, target, arguments), daemon=True
+            target=_main, args=(theirs, target, arguments, environment or {}), daemon=True
         )
         # A child would otherwise run the user's script again, to find what it defines.
         script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
@@ -100,7 +106,13 @@ class Child:
         self.pipe.close()
 
 
-def _main(pipe: Connection, target: Callable[..., None], arguments: tuple[object, ...]) -> None:
+def _main(
+    pipe: Connection,
+    target: Callable[..., None],
+    arguments: tuple[object, ...],
+    environment: Mapping[str, str],
+) -> None:
+    os.environ.update(environment)
     # Ctrl-C is for the parent, which then stops the children in order.
     os.setpgid(0, 0)
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -10,6 +10,10 @@ from fedswitch.topologies._network import Link
 # netem's limit also counts the packets that it is delaying.
 _NETEM_LIMIT = 100_000
 _NFT_STEPS = 1_000_000
+# The burst of Mininet's own TCLink. A smaller one costs a timer interrupt for each frame.
+_BURST_BYTES = 15 * 1024
+# Slow links get less, or a short message would cross them in no time.
+_LONGEST_BURST_SECONDS = 0.0062
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,11 @@ class Shaping:
             return False
         return self.link.delay_ms > 0 or (self.faults.loss > 0 and not self.kernel.nft_egress)
 
+    @property
+    def loses_in_kernel(self) -> bool:
+        """netem and nftables would lose datagrams that were sent as one buffer all together."""
+        return self.faults.loss > 0 and not self.needs_wire
+
     def commands(self, interface: str) -> list[str]:
         """Shell commands for what leaves by one end."""
         qdisc, parent = f"tc qdisc add dev {interface}", "root"
@@ -51,7 +60,8 @@ class Shaping:
         if self.link.rate_mbps:
             bits = max(8, round(self.link.rate_mbps * 1e6))
             # A millisecond's worth of tokens keeps the rate when the timer is late.
-            burst = max(2 * FRAME_BYTES, bits // 8000)
+            usual = min(_BURST_BYTES, round(bits / 8 * _LONGEST_BURST_SECONDS))
+            burst = max(2 * FRAME_BYTES, bits // 8000, usual)
             limit = QUEUE_FRAMES * FRAME_BYTES
             commands.append(f"{qdisc} root handle 1: tbf rate {bits} burst {burst} limit {limit}")
             parent = "parent 1:1"

@@ -86,6 +86,29 @@ def test_a_link_has_its_rate_delay_and_loss(tmp_path, monkeypatch, delay_ms, bar
     assert received[-1] - sent[0] >= (len(sent) - 7) * 500 * 8 / 1e6
 
 
+# Sends 100 runs of ten datagrams as the hosts do.
+TRAINS = """
+import sys, time
+from fedswitch.hosts._batches import datagram_batches
+from fedswitch.hosts._pump import udp_socket
+udp, batches = udp_socket(("0.0.0.0", 0)), datagram_batches()
+for train in range(100):
+    batches.send(udp, [((sys.argv[1], 9000), b"%3d" % train)] * 10); time.sleep(0.005)
+"""
+
+
+def test_a_link_loses_each_datagram_of_a_batch_by_itself(tmp_path):
+    network = two_hosts(tmp_path, 0, None, 0.3)
+    options = FabricOptions("mininet", agents=False)
+    with open_fabric(network, make_plan(network), {}, options) as up:
+        sink = up.popen("h2", [sys.executable, "-c", SINK], stdout=subprocess.PIPE)
+        sink.stdout.readline()
+        up.popen("h1", [sys.executable, "-c", TRAINS, network.hosts["h2"].ip]).wait(60)
+        trains, _ = np.array(json.loads(sink.communicate(timeout=60)[0])).T
+    arrived = np.bincount(trains.astype(int), minlength=100)
+    assert ((arrived > 0) & (arrived < 10)).sum() > 80
+
+
 def test_a_dead_switch_is_named(tmp_path):
     network = two_hosts(tmp_path)
     options = FabricOptions("mininet", timeout_seconds=3)

@@ -158,9 +158,9 @@ def _add_links(
             device = interface(port)
             if shaping.needs_wire:
                 scripts[name].append(f"ip link set {device} txqueuelen 10000")
-            else:
-                # A switch must see whole frames with real checksums.
-                scripts[name].append(f"ethtool -K {device} tx off rx off sg off gso off gro off")
+            # A switch must see whole frames with real checksums. With offloads libpcap also
+            # reserves 64 kB for each frame, so that BMv2's ring holds only a few dozen.
+            scripts[name].append(f"ethtool -K {device} tx off rx off sg off gso off gro off")
             scripts[name] += shaping.commands(device)
     for name, host in network.hosts.items():
         scripts[name] += [

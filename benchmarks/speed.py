@@ -107,7 +107,8 @@ def distance():
     network, size = standard_network(delay_ms=50), 10 * SIZE
     for switch in SWITCHES:
         with running(network, size, FabricOptions("mininet", switch)) as fabric:
-            result = fabric.round(RoundRequest(network.clients, [size]))
+            # In the first round the clients also draw their values.
+            _, result = (fabric.round(RoundRequest(network.clients, [size])) for _ in range(2))
         check_mean(result, len(network.clients))
         frames, values = np.array([result.server_link_bytes, 4 * size]) * 8 / result.upload_seconds
         print(

@@ -1,5 +1,6 @@
 """A user-space wire between two tap devices, for delay and faults that the kernel cannot add."""
 
+import contextlib
 import fcntl
 import heapq
 import itertools
@@ -48,8 +49,9 @@ def carry(pipe: Connection, wires: Sequence[Wire], seed: int) -> None:
     rng = random.Random(seed)
     order = itertools.count()
     delays = [wire.delay_seconds for wire in wires]
+    clean = [wire.faults == Faults() for wire in wires]
     last_due = dict.fromkeys(routes, 0.0)
-    in_flight: list[tuple[float, int, int, bytes]] = []
+    in_flight: list[tuple[float, int, int, list[bytes]]] = []
     while True:
         # epoll's own timeout is in whole milliseconds.
         wait = max(0.0, in_flight[0][0] - time.monotonic()) if in_flight else None
@@ -66,15 +68,17 @@ def carry(pipe: Connection, wires: Sequence[Wire], seed: int) -> None:
                 continue
             # Frames keep their order when the delay falls.
             due = last_due[tap] = max(last_due[tap], now + delays[number])
+            if clean[number]:
+                heapq.heappush(in_flight, (due, next(order), other, frames))
+                continue
             for frame in frames:
                 for lateness, copy in wires[number].faults.apply(frame, rng):
-                    heapq.heappush(in_flight, (due + lateness, next(order), other, copy))
+                    heapq.heappush(in_flight, (due + lateness, next(order), other, [copy]))
         while in_flight and in_flight[0][0] <= now:
-            _, _, tap, frame = heapq.heappop(in_flight)
-            try:
-                os.write(tap, frame)
-            except OSError:
-                continue  # The interface is down.
+            _, _, tap, frames = heapq.heappop(in_flight)
+            with contextlib.suppress(OSError):  # The interface is down.
+                for frame in frames:
+                    os.write(tap, frame)
 
 
 def _open_tap(namespace: int, name: str) -> int:

@@ -58,7 +58,8 @@ class Upload:
         self._requests_before_around = 6 + 2 * members.bit_count().bit_length()
         # Packets that reach the server for one chunk. Assume no aggregation until one finishes.
         self._fan_in = max(1.0, members.bit_count() / 2)
-        self._epoch = 0
+        # None at first, so each round measures the path afresh: it may have become longer.
+        self._epoch: int | None = None
         self._finished_below = self._limit = self._newest_clean = 0
         # Both are in the order asked, so only their heads can be overdue.
         self._fresh: OrderedDict[int, _OpenChunk] = OrderedDict()
@@ -155,7 +156,10 @@ class Upload:
         self._repairing.move_to_end(chunk, last=False)
 
     def _grant(self, now: float, *, repeat: bool) -> list[Packet]:
-        size = self._window.size(headroom=max(2, int(2 * BURST / self._fan_in)))
+        # A job that starts behind another's queue takes that queue for distance. On a short path
+        # its error stays below three bursts, so both jobs get the same window.
+        burst = BURST / self._fan_in
+        size = max(2, int(3 * burst), self._window.size(max(1, int(burst)), doubt=int(burst)))
         # Chunk k + slots shares chunk k's slot, so it waits until k is finished.
         ungranted = min(len(self.held), self._finished_below + SLOTS_PER_JOB) - self._limit
         room = min(size - len(self._fresh), 4 * size - len(self._fresh) - len(self._repairing))

@@ -71,11 +71,17 @@ class Window:
     def forget_route(self) -> None:
         self._least_rtt = math.inf
 
-    def size(self, headroom: int) -> int:
-        """What keeps the path full: it grows fast until a queue shows in the delay."""
-        base_rtt = min(self._least_rtt, self.smoothed_rtt)
-        gain = 2.5 if self.smoothed_rtt < 1.25 * base_rtt else 1.25
-        return int(gain * max(self._rates) * base_rtt) + headroom
+    def size(self, headroom: int, doubt: int = 0) -> int:
+        """What keeps the path full: it grows fast until a queue shows in the delay.
+
+        Where one shows, the least delay may have held a queue too. Up to `doubt` units of it are
+        not taken for distance.
+        """
+        base_rtt, rate = min(self._least_rtt, self.smoothed_rtt), max(self._rates)
+        if self.smoothed_rtt < 1.25 * base_rtt:
+            return int(2.5 * rate * base_rtt) + headroom
+        doubted = min(doubt, rate * (self.smoothed_rtt - base_rtt))
+        return int(1.25 * max(0, rate * base_rtt - doubted)) + headroom
 
     def pause_after(self, count: int) -> float:
         """Spreads a large window over the round trip."""

@@ -1,0 +1,84 @@
+"""Uploads through one first-in, first-out link, in virtual time."""
+
+import heapq
+import itertools
+import math
+from types import SimpleNamespace
+
+import pytest
+
+from fedswitch._wire.packets import Kind, Packet, RoundId
+from fedswitch._wire.sizes import LANES
+from fedswitch.hosts._upload import Upload
+from fedswitch.hosts._window import Window
+
+CLIENTS = 0xFFFF
+UNCHECKED = SimpleNamespace(of_sum=lambda *_: 0)
+# Full frames a second at 20 Mbit/s.
+RATE = 1680
+
+
+def arrivals(starts, round_trip, chunks, windows=None):
+    """For each job, when each of its sums reaches the server."""
+    windows = windows or [Window() for _ in starts]
+    uploads = [
+        Upload(RoundId(job, 1, 1), chunks, CLIENTS, UNCHECKED, windows[job], 60, start)
+        for job, start in enumerate(starts)
+    ]
+    order, free_at = itertools.count(), 0
+    events = [(start, next(order), job, None) for job, start in enumerate(starts)]
+    sent, timers, times = [0] * len(starts), [math.inf] * len(starts), [[] for _ in starts]
+    while events:
+        now, _, job, packet = heapq.heappop(events)
+        upload = uploads[job]
+        if packet and packet.kind != Kind.DATA:
+            for chunk in range(sent[job], packet.limit):
+                free_at = max(free_at, now) + 1 / RATE
+                data = Packet(Kind.DATA, packet.round_id, chunk, token=packet.token)
+                data = data._replace(clients=CLIENTS, payload=bytes(4 * LANES))
+                heapq.heappush(events, (free_at + round_trip / 2, next(order), job, data))
+            sent[job] = max(sent[job], packet.limit)
+            continue
+        if packet:
+            upload.receive(packet, now)
+            times[job].append(now)
+        if upload.finished:
+            continue
+        for grant in upload.poll(now):
+            heapq.heappush(events, (now + round_trip / 2, next(order), job, grant))
+        if upload.deadline < timers[job] or timers[job] <= now:
+            timers[job] = upload.deadline
+            heapq.heappush(events, (upload.deadline, next(order), job, None))
+    return times
+
+
+def window_after_a_round(round_trip):
+    window = Window()
+    arrivals([-100], round_trip, 2000, [window])
+    return window
+
+
+def share_of_the_second(jobs):
+    start, end = max(times[0] for times in jobs), min(times[-1] for times in jobs)
+    first, second = (sum(start <= time <= end for time in times) for times in jobs)
+    return second / (first + second)
+
+
+@pytest.mark.parametrize("before", [None, 0.004, 0.3])
+@pytest.mark.parametrize("round_trip", [0.004, 0.03, 0.3])
+def test_one_job_fills_the_link_whatever_its_delay_was_before(round_trip, before):
+    windows = before and [window_after_a_round(before)]
+    (times,) = arrivals([0], round_trip, 8000, windows)
+    assert 4000 / (times[-1] - times[-4001]) > 0.95 * RATE
+
+
+@pytest.mark.parametrize("round_trip", [0.002, 0.012])
+@pytest.mark.parametrize("later", [0, 0.05, 0.5])
+def test_a_new_job_gets_half_of_a_short_path(round_trip, later):
+    jobs = arrivals([0, later], round_trip, 4000)
+    assert share_of_the_second(jobs) == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_queue_is_not_taken_for_distance():
+    jobs = arrivals([0, 0.05], 0.08, 12_000)
+    assert share_of_the_second(jobs) == pytest.approx(0.5, abs=0.03)

@@ -12,8 +12,6 @@ from fedswitch._wire.packets import Kind, Packet, RoundId, seats_in, set_of
 from fedswitch._wire.sizes import FLAG_AROUND, LANES, SLOTS_PER_JOB
 from fedswitch.hosts._window import BURST, INSISTENT_COPIES, Window
 
-# A grant wakes every client, so the window opens by at least this many chunks where it can.
-_GRANT_STEP = BURST
 _GRANT_REPEAT_SECONDS = 0.01
 # After this many failed checks a chunk is too likely to be corrupted as one large sum.
 _MAX_ATTEMPTS = 3
@@ -163,8 +161,11 @@ class Upload:
         # Chunk k + slots shares chunk k's slot, so it waits until k is finished.
         ungranted = min(len(self.held), self._finished_below + SLOTS_PER_JOB) - self._limit
         room = min(size - len(self._fresh), 4 * size - len(self._fresh) - len(self._repairing))
-        step = min(room, ungranted, BURST)
-        if step >= max(1, min(_GRANT_STEP, size // 2, ungranted)):
+        # Where switches don't sum, each chunk is several packets on the server's port.
+        most = min(BURST, max(1, int(1.5 * burst)))
+        step = min(room, ungranted, most)
+        # A grant wakes every client, so the window opens by whole steps where it can.
+        if step >= max(1, min(most, size // 2, ungranted)):
             if now >= self._next_grant_at:
                 for chunk in range(self._limit, self._limit + step):
                     self._fresh[chunk] = _OpenChunk(now)

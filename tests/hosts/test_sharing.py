@@ -82,3 +82,19 @@ def test_a_new_job_gets_half_of_a_short_path(round_trip, later):
 def test_a_queue_is_not_taken_for_distance():
     jobs = arrivals([0, 0.05], 0.08, 12_000)
     assert share_of_the_second(jobs) == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_grant_fits_the_servers_port_where_nothing_sums():
+    upload = Upload(RoundId(1, 1, 1), 300, CLIENTS, UNCHECKED, Window(), 60, 0)
+    now, granted, steps = 0, 0, []
+    while not upload.finished:
+        grants = upload.poll(now)
+        now += 0.01
+        for grant in grants:
+            steps.append(grant.limit - granted)
+            for chunk, seat in itertools.product(range(granted, grant.limit), range(16)):
+                data = Packet(Kind.DATA, grant.round_id, chunk, token=grant.token)
+                upload.receive(data._replace(clients=1 << seat, payload=bytes(4 * LANES)), now)
+            granted = grant.limit
+    # BMv2 queues 64 packets a port. The first grant cannot know that nothing sums.
+    assert 32 <= 16 * max(steps[1:]) <= 64

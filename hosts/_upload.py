@@ -19,6 +19,8 @@ _MAX_ATTEMPTS = 3
 _AROUND_CLIENTS = 64
 _AROUND_CHUNKS = 8
 _INSIST_AFTER_TIMEOUTS = 8
+# The timer may still reflect an earlier round's queue, and leave few tries before the timeout.
+_STALLED_TIMER_SECONDS = 1.0
 
 
 @dataclass
@@ -131,11 +133,15 @@ class Upload:
         """The packets that are due. Sets `deadline` to when more will be."""
         self.deadline = math.inf
         repairs = self._repair(now)
-        if now > self.progress_at + _INSIST_AFTER_TIMEOUTS * self._window.timeout(0):
+        insist_at = self.progress_at + _INSIST_AFTER_TIMEOUTS * self._window.timeout(0)
+        if now > insist_at or self._stalled(now - self.progress_at):
             oldest = [request for request in repairs if request.chunk == self._finished_below]
             repairs += oldest * (INSISTENT_COPIES - 1)
         # The grant goes first: it is what tells a restarted switch the round.
         return self._grant(now, repeat=bool(repairs)) + repairs
+
+    def _stalled(self, silent_seconds: float) -> bool:
+        return silent_seconds > self._timeout_seconds / 4
 
     def _missing(self, chunk: int) -> int:
         return self._live & ~self.held[chunk]
@@ -188,6 +194,8 @@ class Upload:
     def _repair(self, now: float) -> list[Packet]:
         silent_seconds = now - self.progress_at
         timeout = self._window.timeout(silent_seconds)
+        if self._stalled(silent_seconds):
+            timeout = min(timeout, _STALLED_TIMER_SECONDS)
         # Clients send in order, so a later chunk that finished unaided shows a loss early.
         overtaken = min(timeout, 1.125 * self._window.smoothed_rtt)
         requests: list[Packet] = []
@@ -215,7 +223,7 @@ class Upload:
         stuck = (
             state.requests > self._requests_before_around
             or state.attempt == _MAX_ATTEMPTS
-            or silent_seconds > self._timeout_seconds / 4
+            or self._stalled(silent_seconds)
         )
         if stuck and (len(self._around) < _AROUND_CHUNKS or chunk == self._finished_below):
             self._around.add(chunk)

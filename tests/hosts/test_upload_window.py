@@ -1,4 +1,4 @@
-"""Uploads through one first-in, first-out link, in virtual time."""
+"""The window and timers of uploads, in virtual time, mostly through one shared link."""
 
 import heapq
 import itertools
@@ -98,3 +98,15 @@ def test_a_grant_fits_the_servers_port_where_nothing_sums():
             granted = grant.limit
     # BMv2 queues 64 packets a port. The first grant cannot know that nothing sums.
     assert 32 <= 16 * max(steps[1:]) <= 64
+
+
+def test_an_earlier_rounds_long_queue_leaves_enough_tries():
+    window = Window()
+    window.deliver(1, window.stamp(-10), -6, from_all=True)
+    upload = Upload(RoundId(1, 1, 1), 1, CLIENTS, UNCHECKED, window, 60, 0)
+    assert window.timeout(0) > 10
+    now, tries = 0, 0
+    while now < 60:
+        tries += any(packet.kind == Kind.REPAIR for packet in upload.poll(now))
+        now = upload.deadline
+    assert tries > 30
